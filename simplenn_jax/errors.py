@@ -1,0 +1,36 @@
+"""The error for bad input, and the checks that raise it."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+
+class InputError(ValueError):
+    """A file, option or argument was refused. The message names the cause and the mend."""
+
+
+def check_int(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+
+
+def check_real(name: str, value: Any, interval: str) -> None:
+    """Refuse a value outside `interval`, which is written as in mathematics: "(0, inf]"."""
+    low, high = map(float, interval[1:-1].split(","))
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    number = float(value) if real else math.nan
+    above = number > low or (interval[0] == "[" and number == low)
+    below = number < high or (interval[-1] == "]" and number == high)
+    if not (above and below):
+        raise InputError(f"{name} must be a number in {interval}, not {value!r}")
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    known = list(choices)
+    if value not in known:
+        names = [str(choice) for choice in known]
+        close = difflib.get_close_matches(str(value), names, n=1)
+        mend = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
+        raise InputError(f"unknown {name} {value!r}; {mend}")

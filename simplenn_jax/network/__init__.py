@@ -1,0 +1,1 @@
+"""Networks: layer descriptions, shapes, presets, and the forward pass."""

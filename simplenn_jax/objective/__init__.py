@@ -1,0 +1,1 @@
+"""The objective and its derivatives, summed over chunks and devices."""

@@ -1,0 +1,113 @@
+"""The one loop over chunks and devices. Values, gradients, products and factors all go through it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from simplenn_jax.network.layer import PyTree
+from simplenn_jax.network.network import Network
+from simplenn_jax.objective.examples import SHARED, SPLIT, Examples
+from simplenn_jax.objective.objective import AXIS, Objective, chunk_size, dtype_of, is_random, mesh_of
+
+
+class Chunk(NamedTuple):
+    """A few instances as the model sees them. `weight` is 1, or 0 for a row that must not count."""
+
+    x: Array
+    y: Array
+    weight: Array
+    ids: Array
+    keys: Array | None
+    stored: PyTree
+
+    def weighted(self, rows: Array) -> Array:
+        return rows * self.weight.reshape(-1, *[1] * (rows.ndim - 1))
+
+
+def instance_keys(key: Array, ids: Array) -> Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.maximum(ids, 0))
+
+
+def _load(
+    objective: Objective, data: Examples, first: Array, size: int, dtype: Any, key: Array | None
+) -> Chunk:
+    # The last chunk moves back to stay in bounds, and masks the rows that it sees again.
+    start = jnp.minimum(first, len(data.ids) - size)
+    x, y, ids = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), (data.x, data.y, data.ids))
+    weight = ((ids >= 0) & (start + jnp.arange(size, dtype=jnp.int32) >= first)).astype(dtype)
+    if data.host is not None:
+        x = data.host.fetch(jnp.maximum(ids, 0))
+    # Another model's integer inputs may be indices, so they stay as they are.
+    if isinstance(objective.model, Network) or jnp.issubdtype(x.dtype, jnp.floating):
+        x = x.astype(dtype)
+    if jnp.issubdtype(y.dtype, jnp.floating):
+        y = y.astype(dtype)
+    if data.scaling is not None:
+        x = x / data.scaling.scale - data.scaling.mean[None]
+    keys = None if key is None else instance_keys(key, ids)
+    if keys is not None and objective.augment is not None:
+        x = jax.vmap(objective.augment)(keys, x)
+    return Chunk(x, y, weight, ids, keys, None)
+
+
+def _add(total: Array, lost: Array | None, term: Array) -> tuple[Array, Array | None]:
+    """Scalars get Kahan's compensation: the line search compares sums that differ in their last digits."""
+    if lost is None:
+        return total + term, None
+    corrected = term - lost
+    new = total + corrected
+    return new, jnp.where(jnp.isfinite(new), (new - total) - corrected, 0)
+
+
+def over_chunks(
+    objective: Objective,
+    work: Callable[[PyTree, Chunk], tuple[PyTree, PyTree]],
+    shared: PyTree,
+    data: Examples,
+    key: Array | None = None,
+    stored: PyTree = None,
+) -> tuple[PyTree, PyTree]:
+    """Run `work(shared, chunk) -> (term, kept)` on every chunk of every device.
+
+    Computation is in the dtype of the first leaf of `shared`. `key` turns dropout and augmentation on.
+
+    Returns:
+        The sum of the terms divided by the number of instances; and `kept`, stacked by chunk and left
+        on its device. Pass that as `stored` to find each chunk's part in `chunk.stored`.
+    """
+    dtype = dtype_of(shared)
+
+    def on_device(shared: PyTree, data: Examples, key: Array | None, stored: PyTree) -> tuple[PyTree, PyTree]:
+        size = min(chunk_size(objective), len(data.ids))
+
+        @jax.jit  # So that the shapes below and the loop share one trace.
+        def one(first: Array, stored: PyTree) -> tuple[PyTree, PyTree]:
+            with jax.named_scope("load_chunk"):
+                chunk = _load(objective, data, first, size, dtype, key)
+            return work(shared, chunk._replace(stored=stored))
+
+        firsts = jnp.arange(0, len(data.ids), size, dtype=jnp.int32)
+        example = jax.tree.map(lambda a: a[0], (firsts, stored))
+        terms, tree = jax.tree.flatten(jax.eval_shape(one, *example)[0])
+        zeros = [(jnp.zeros_like(t), jnp.zeros_like(t) if t.ndim == 0 else None) for t in terms]
+
+        def step(sums: list[Any], item: Any) -> tuple[list[Any], PyTree]:
+            term, kept = one(*item)
+            return [_add(*old, new) for old, new in zip(sums, jax.tree.leaves(term), strict=True)], kept
+
+        sums, kept = lax.scan(step, zeros, (firsts, stored))
+        with jax.named_scope("all_reduce"):
+            totals = lax.psum([total for total, _ in sums], AXIS)
+            return tree.unflatten([total / data.count.astype(dtype) for total in totals]), kept
+
+    run = jax.shard_map(
+        on_device,
+        mesh=mesh_of(objective),
+        in_specs=(SHARED, data.specs, SHARED, SPLIT),
+        out_specs=(SHARED, SPLIT),
+        check_vma=False,  # With it, every chunk's gradient would be summed over devices by itself.
+    )
+    return run(shared, data, key if is_random(objective) else None, stored)

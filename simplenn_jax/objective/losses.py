@@ -1,0 +1,46 @@
+"""Losses of one instance's outputs z and target y, and their Hessians B by z."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Loss = Callable[[Array, Array], Array]
+
+
+def _target(z: Array, y: Array) -> Array:
+    if jnp.issubdtype(y.dtype, jnp.integer):
+        return jax.nn.one_hot(y, z.size, dtype=z.dtype).reshape(z.shape)
+    return y.astype(z.dtype).reshape(z.shape)
+
+
+def mse(z: Array, y: Array) -> Array:
+    """||z - y||^2, where a class index stands for its one-hot vector."""
+    return jnp.sum((z - _target(z, y)) ** 2)
+
+
+def cross_entropy(z: Array, y: Array) -> Array:
+    """-sum(y * log softmax(z)), where a class index stands for its one-hot vector."""
+    return -jnp.sum(_target(z, y) * jax.nn.log_softmax(z))
+
+
+LOSSES: dict[str, Loss] = {"mse": mse, "cross-entropy": cross_entropy}
+
+
+def hessian_product(loss: Loss, z: Array, y: Array, v: Array) -> Array:
+    """B v."""
+    return jax.jvp(lambda z: jax.grad(loss)(z, y), (z,), (v,))[1]
+
+
+def hessian_sample(loss: Loss, z: Array, y: Array, key: Array) -> Array:
+    """A random vector u with E[u u'] = B."""
+    signs = jax.random.rademacher(key, z.shape, jnp.int32).astype(z.dtype)
+    if loss is mse:
+        return 2**0.5 * signs
+    if loss is cross_entropy and z.ndim == 1:
+        p = jax.nn.softmax(z)
+        u = jnp.sqrt(p) * signs
+        return u - p * u.sum()
+    values, vectors = jnp.linalg.eigh(jax.hessian(loss)(z, y).reshape(z.size, z.size))
+    return (vectors @ (jnp.sqrt(jnp.maximum(values, 0)) * signs.ravel())).reshape(z.shape)

@@ -1,0 +1,1 @@
+"""Solvers: hyperparameters, with a pure `init` and `step`."""
