@@ -1,14 +1,43 @@
 """The error for bad input, and the checks that raise it."""
 
+import contextlib
 import difflib
+import logging
 import math
 import numbers
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
 class InputError(ValueError):
     """A file, option or argument was refused. The message names the cause and the mend."""
+
+
+class InputWarning(UserWarning):
+    """Input that was accepted, but may not be what was meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)
+
+
+def notice(message: str) -> None:
+    """Say what was inferred. The command line shows it; in Python, turn on logging at level INFO."""
+    logging.getLogger("simplenn_jax").info("%s", message)
+
+
+@contextlib.contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the file's name before any refusal, and refuse a file that cannot be read."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{source}: it is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror or error}") from error
 
 
 def check_int(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> None:

@@ -39,16 +39,18 @@ class Eigen(NamedTuple):
     vectors: Array
 
 
-def _blocked(rows: Array) -> Array:
-    """Split the last axis into (blocks, width), padding with zeros."""
-    size = rows.shape[-1]
+def side_blocks(size: int) -> tuple[int, int]:
+    """The number of a side's diagonal blocks, and their width."""
     blocks = 1 if size <= FULL_WIDTH else -(-size // BLOCK_WIDTH)
-    padded = jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -size % blocks)])
-    return padded.reshape(*rows.shape[:-1], blocks, -1)
+    return blocks, -(-size // blocks)
+
+
+def _blocked(rows: Array, blocks: int, width: int) -> Array:
+    return jnp.pad(rows, [(0, 0), (0, blocks * width - rows.shape[1])]).reshape(-1, blocks, width)
 
 
 def _gram(rows: Array) -> Array:
-    blocked = _blocked(rows.reshape(-1, rows.shape[-1]))
+    blocked = _blocked(rows.reshape(-1, rows.shape[-1]), *side_blocks(rows.shape[-1]))
     return jnp.einsum("rbi,rbj->bij", blocked, blocked)
 
 
@@ -125,8 +127,7 @@ def decompose(objective: Objective, factors: list[Any]) -> list[Any]:
 
 
 def _rotate(matrix: Array, side: Eigen, pattern: str) -> Array:
-    padded = jnp.pad(matrix, [(0, 0), (0, side.values.size - matrix.shape[1])])
-    return jnp.einsum(pattern, padded.reshape(-1, *side.values.shape), side.vectors).reshape(len(matrix), -1)
+    return jnp.einsum(pattern, _blocked(matrix, *side.values.shape), side.vectors).reshape(len(matrix), -1)
 
 
 def _solve(layer: Any, v: PyTree, damping: Array) -> PyTree:

@@ -30,7 +30,7 @@ class Objective:
         loss: "mse", "cross-entropy", or a convex `loss(z, y)` of one instance that gives a scalar.
         C: Larger regularises less; `math.inf` not at all.
         bsize: Instances that a device works on at once. It changes speed, memory and rounding only.
-        devices: How many devices share the data; by default all.
+        devices: How many devices share the data, or a tuple of them; by default all.
         augment: An `Augment`, or any `(key, x) -> x` of one instance, applied in training.
     """
 
@@ -38,7 +38,7 @@ class Objective:
     loss: str | Loss = "mse"
     C: float = 0.01
     bsize: int | None = None
-    devices: int | None = None
+    devices: int | tuple[Any, ...] | None = None
     augment: Callable[[Array, Array], Array] | None = None
 
     def __post_init__(self) -> None:
@@ -51,7 +51,7 @@ class Objective:
         if not isinstance(self.C, jax.Array):
             check_real("C", self.C, "(0, inf]")
         for name in ("bsize", "devices"):
-            if getattr(self, name) is not None:
+            if not isinstance(getattr(self, name), tuple | None):
                 check_int(name, getattr(self, name))
 
 
@@ -66,6 +66,8 @@ def is_random(objective: Objective) -> bool:
 
 
 def mesh_of(objective: Objective) -> Mesh:
+    if isinstance(objective.devices, tuple):
+        return Mesh(np.array(objective.devices), (AXIS,))
     if (objective.devices or 0) > jax.device_count():
         raise InputError(
             f"{objective.devices} devices were asked for, but JAX has {jax.device_count()}; "

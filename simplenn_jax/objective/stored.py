@@ -16,7 +16,7 @@ from simplenn_jax.network.layer import PyTree, Weights
 from simplenn_jax.network.network import Network
 from simplenn_jax.objective.chunks import Chunk
 from simplenn_jax.objective.objective import Objective, outputs
-from simplenn_jax.objective.sites import Seen, by_site, find_sites, output_taps, probe
+from simplenn_jax.objective.sites import Seen, Site, by_site, find_sites, output_taps, probe
 
 
 class Block(NamedTuple):
@@ -24,6 +24,10 @@ class Block(NamedTuple):
 
     jacobian: PyTree
     seen: Seen | None
+
+
+def keeps_own_jacobian(site: Site, weights: Weights) -> bool:
+    return weights.kernel.size + weights.bias.size < math.prod(site.output_shape)
 
 
 def _contract(jacobian: PyTree, v: PyTree, pattern: str) -> Array:
@@ -41,7 +45,7 @@ class StoredJacobian:
         self._shapes = self._split(jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), params))
         self._own = {0} if not self._sites else set()
         for number, site in enumerate(self._sites):
-            if sum(leaf.size for leaf in self._shapes[number]) < math.prod(site.output_shape):
+            if keeps_own_jacobian(site, self._shapes[number]):
                 self._own.add(number)
 
     def _split(self, params: PyTree) -> list[Any]:

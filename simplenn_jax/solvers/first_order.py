@@ -14,7 +14,7 @@ from simplenn_jax.errors import check_int, check_real
 from simplenn_jax.network.layer import PyTree
 from simplenn_jax.objective.examples import Examples, take
 from simplenn_jax.objective.objective import Objective, dtype_of, mesh_of
-from simplenn_jax.objective.values import dot, value_and_gradient
+from simplenn_jax.objective.values import dot, penalty, value_and_gradient
 from simplenn_jax.solvers.solver import Progress, no_progress, shuffled, stream
 from simplenn_jax.solvers.status import Status, first_of
 
@@ -28,9 +28,9 @@ class FirstOrderState(NamedTuple):
 
 
 class FirstOrderInfo(NamedTuple):
-    """The mean over this epoch so far of the mini-batches' f."""
+    """The mean over this epoch so far of the mini-batches' loss, without the regulariser."""
 
-    batch_f: Array
+    batch_loss: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,12 +74,15 @@ class _FirstOrder:
             params = optax.tree.where(finite, params, state.params)
 
         share = batch.count.astype(f.dtype) / (part * size + batch.count).astype(f.dtype)
-        loss = state.epoch_loss + share * (f - state.epoch_loss)
+        loss = state.epoch_loss + share * (f - penalty(objective, data, state.params) - state.epoch_loss)
         progress = Progress(t + 1, (t + 1) // batches, first_of((~finite, Status.DIVERGED)))
         return FirstOrderState(params, memory, order, loss, progress), FirstOrderInfo(loss)
 
     def result(self, state: FirstOrderState) -> PyTree:
         return state.params
+
+    def position(self, state: FirstOrderState, total: int) -> float:
+        return int(state.progress.steps) / math.ceil(total / self.batch_size)
 
 
 @hyperparameters("lr", "decay", "cosine_epochs", "momentum")

@@ -148,6 +148,9 @@ class NewtonCG:
     def result(self, state: NewtonState) -> PyTree:
         return state.params
 
+    def position(self, state: NewtonState, total: int) -> float:
+        return float(state.progress.steps)
+
     def _subsample(self, total: int, key: Array, k: Array) -> Array:
         """Consecutive parts of a permutation; the last wraps around, and then a new one is drawn."""
         size = self.sample_size(total)

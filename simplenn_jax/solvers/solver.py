@@ -39,6 +39,10 @@ class Solver(Protocol):
         """The weights to return if training ends here."""
         ...
 
+    def position(self, state: Any, total: int) -> float:
+        """Iterations, or epochs over `total` instances, done so far, with their fraction."""
+        ...
+
 
 # Each use of randomness has its own stream, a function of the key and a step or epoch number alone.
 _STREAMS = ("order", "noise", "curvature")

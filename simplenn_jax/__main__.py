@@ -1,0 +1,3 @@
+from simplenn_jax.cli.app import main
+
+main()

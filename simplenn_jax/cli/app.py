@@ -1,0 +1,50 @@
+"""The `simplenn` command, and its exit statuses."""
+
+import os
+import sys
+
+import typer
+
+from simplenn_jax.cli import data, export, memory, plot, predict, profile, reproduce, sweep, train
+from simplenn_jax.cli.options import respell
+from simplenn_jax.cli.output import show_notices, tell
+from simplenn_jax.errors import InputError
+
+app = typer.Typer(
+    help="Train convolutional networks with Newton's method.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _module in (train, predict, data, memory, profile, sweep, reproduce, plot, export):
+    app.command()(getattr(_module, _module.__name__.rpartition(".")[2]))
+
+
+def run(arguments: list[str]) -> int:
+    """0 if it worked, 1 if training failed, 2 for bad input, 130 if interrupted."""
+    show_notices()
+    try:
+        app(respell(arguments), prog_name="simplenn")
+    except SystemExit as end:
+        return int(end.code or 0)
+    except InputError as error:
+        tell(f"error: {error}")
+        return 2
+    except (OSError, MemoryError) as error:
+        tell(f"error: {error or 'out of memory'}")
+    except Exception as error:
+        if type(error).__name__ != "JaxRuntimeError":
+            raise
+        tell(f"error: a device failed, or another process of the job was lost: {str(error).splitlines()[0]}")
+    return 1
+
+
+def main() -> None:
+    status = run(sys.argv[1:])
+    if status in (1, 130):
+        # An ordinary exit would wait for an abandoned computation, or for a lost process.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -1,0 +1,40 @@
+"""simplenn data"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from simplenn_jax.cli.options import Data, Json, flags_of, with_flags
+from simplenn_jax.cli.output import say, say_json, say_table
+from simplenn_jax.errors import naming
+from simplenn_jax.flags import READING
+
+
+@with_flags(READING)
+def data(
+    path: Data = None,
+    out: Annotated[Path, typer.Option(help="Where to draw the sheet of samples.")] = Path("samples.png"),
+    as_json: Json = False,
+    **given: Any,
+) -> None:
+    """Say what was understood of DATA, and draw a sheet of its images."""
+    from simplenn_jax.data.load import SAMPLE, load_dataset
+    from simplenn_jax.reports.data import describe_dataset, draw_sheet
+
+    dataset = load_dataset(path or SAMPLE, **flags_of(given), labelled=False)
+    facts = describe_dataset(dataset)
+    with naming(out):
+        draw_sheet(dataset, out)
+    if as_json:
+        say_json(facts | {"sheet": str(out)})
+        return
+    test = f", and {facts['test_count']} more for testing" if facts["test_count"] else ""
+    say(f"{facts['count']} images of shape {'x'.join(map(str, facts['shape']))}{test}")
+    say(
+        f"pixels run from {facts['range'][0]:g} to {facts['range'][1]:g}; training's scale is {facts['scale']:g}"
+    )
+    say(f"{len(facts['classes'])} classes" if facts["classes"] else "no labels")
+    if facts["classes"]:
+        say_table(("class", "images"), [(c["label"], c["count"]) for c in facts["classes"]])
+    say(f"samples are drawn in {out}; if they lie on their side, change --pixel_order")

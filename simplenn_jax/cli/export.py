@@ -1,0 +1,29 @@
+"""simplenn export"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simplenn_jax.cli.output import say
+from simplenn_jax.errors import check_choice, naming
+
+
+def export(
+    model: Annotated[Path, typer.Argument(help="A model, run folder or simpleNN .mat.")],
+    out: Annotated[
+        Path, typer.Argument(help="FILE.mat for simpleNN, FILE.jax for jax.export, or FILE.safetensors.")
+    ],
+) -> None:
+    """Write a model in another form."""
+    from simplenn_jax.runs.model import load_model
+    from simplenn_jax.runs.storage import write_atomically
+
+    check_choice("suffix", out.suffix.lower(), (".mat", ".jax", ".safetensors"))
+    loaded = load_model(model)
+    with naming(out):
+        if out.suffix.lower() == ".jax":
+            write_atomically(out, bytes(loaded.export().serialize()))
+        else:
+            loaded.save(out)
+    say(out)

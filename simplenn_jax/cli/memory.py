@@ -1,0 +1,66 @@
+"""simplenn memory"""
+
+from typing import Annotated, Any
+
+import typer
+
+from simplenn_jax.cli.options import Json, flags_of, with_flags
+from simplenn_jax.cli.output import say, say_json, say_table
+from simplenn_jax.cli.session import configure_for
+
+
+def _show(report: dict[str, Any]) -> None:
+    from simplenn_jax.memory.sizes import format_size
+
+    kinds = ("forward", "backward", "params")
+    rows = [
+        (row["name"], "x".join(map(str, row["shape"])), f"{row['parameters']:,}", f"{row['flops']:,}")
+        + tuple(format_size(row[f"{kind}_bytes"]) for kind in kinds)
+        for row in report["layers"]
+    ]
+    say_table(("layer", "output", "parameters", "FLOPs an image", *kinds), rows)
+    totals = ", ".join(f"{kind} {format_size(report[f'{kind}_bytes'])}" for kind in (*kinds, "fixed", "pool"))
+    print()
+    say(f"for a chunk of {report['chunk']}: {totals}")
+    print()
+    parts = [*report["parts"].items(), ("peak", report["peak_bytes"]), ("budget", report["budget_bytes"])]
+    say_table(("the run", "memory"), [(name, format_size(size)) for name, size in parts])
+    if report["product"]:
+        say(f"product: {report['product']}")
+    if not report["fits"]:
+        say(f"it does not fit: {report['advice']}")
+
+
+@with_flags()
+def memory(
+    data: Annotated[
+        str | None, typer.Argument(help="Take the sizes from this data.", metavar="[DATA]")
+    ] = None,
+    instances: Annotated[int, typer.Option(help="Training images, without DATA.")] = 50_000,
+    classes: Annotated[int, typer.Option(help="Classes, without DATA.")] = 10,
+    as_json: Json = False,
+    **given: Any,
+) -> None:
+    """Predict a run's memory. It needs no data."""
+    flags = flags_of(given, data)
+    configure_for(flags.get("devices"))
+
+    import numpy as np
+
+    from simplenn_jax.memory.peak import Workload
+    from simplenn_jax.reports.memory import report_for
+    from simplenn_jax.runs.job import resolve_network
+    from simplenn_jax.runs.model import load_model
+    from simplenn_jax.runs.prepare import network_and_workload
+    from simplenn_jax.runs.settings import job_from_flags, solver_and_options
+
+    if data is None:
+        solver, options = solver_and_options(flags)
+        described = load_model(flags["init"]).net if "init" in flags else flags.get("net")
+        net = resolve_network(described, flags.get("dim"), classes)
+        work = Workload(instances, net.input_shape, np.dtype(np.uint8))
+    else:
+        job = job_from_flags(flags)
+        solver, options, (net, work) = job.solver, job.options, network_and_workload(job)
+    report = report_for(net, solver, options, work)
+    say_json(report) if as_json else _show(report)

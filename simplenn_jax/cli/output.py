@@ -1,0 +1,49 @@
+"""Printing. Results go to standard output and the rest to standard error; a user's text stays text."""
+
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def plain(text: object) -> str:
+    """Control characters are shown as escapes, so that no label or file name can steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def say(text: object) -> None:
+    print(plain(text), flush=True)
+
+
+def tell(text: object) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def say_json(content: Any) -> None:
+    print(json.dumps(content, indent=1), flush=True)
+
+
+def say_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is aligned left and the others right. No line is wrapped or cut."""
+    cells = [[plain("" if cell is None else cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        print("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.2f}%"
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+def show_notices() -> None:
+    logger = logging.getLogger("simplenn_jax")
+    logger.handlers, logger.propagate = [_Notices()], False
+    logger.setLevel(logging.INFO)
+    warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")

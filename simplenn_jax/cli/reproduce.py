@@ -1,0 +1,35 @@
+"""simplenn reproduce"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simplenn_jax.cli.options import Json
+from simplenn_jax.cli.output import say, say_json, tell
+from simplenn_jax.cli.session import configure_for, recorded_devices
+from simplenn_jax.flags import read_flags
+
+
+def reproduce(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    data: Annotated[str | None, typer.Option(help="The training data, if it has moved.")] = None,
+    val: Annotated[str | None, typer.Option(help="The validation data, if it has moved.")] = None,
+    test: Annotated[str | None, typer.Option(help="The test data, if it has moved.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Repeat a run, and say whether its weights are identical. Exits with 1 if not."""
+    configure_for(recorded_devices(run))
+
+    from simplenn_jax.compat.log import Log
+    from simplenn_jax.runs.reproduce import repeat
+
+    outcome = repeat(run, read_flags({"data": data, "val": val, "test": test}), [Log(tell)])
+    if as_json:
+        say_json(outcome._asdict())
+    else:
+        first = f", first at iteration {outcome.first_difference}" if outcome.first_difference else ""
+        say("the weights are identical" if outcome.identical else f"the weights differ{first}")
+        for change in outcome.changes or ([] if outcome.identical else ["nothing that the run recorded"]):
+            say(f"changed: {change}")
+    raise typer.Exit(0 if outcome.identical else 1)

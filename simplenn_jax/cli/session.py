@@ -1,0 +1,32 @@
+"""Starting JAX for a command."""
+
+from pathlib import Path
+
+from simplenn_jax.errors import InputError
+from simplenn_jax.machine import configure, usable_cores
+
+
+def recorded_devices(run: Path | None) -> int | None:
+    from simplenn_jax.runs.folder import CONFIG, read_if_there
+
+    config = run and read_if_there(run, CONFIG)
+    return config["settings"]["devices"] if config else None
+
+
+def configure_for(
+    devices: int | None,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+) -> None:
+    """`devices` counts those of all processes."""
+    if devices and processes:
+        if devices % processes:
+            raise InputError(
+                f"--devices {devices} counts all processes' devices, so {processes} must divide it"
+            )
+        devices //= processes
+    elif devices and devices > 0 and not coordinator:
+        # Prediction may use every core, even where training must not.
+        devices = max(devices, usable_cores())
+    configure(devices, coordinator=coordinator, processes=processes, process_id=process_id)

@@ -1,0 +1,1 @@
+"""Data sets: reading, checking and preprocessing. Nothing here imports JAX."""

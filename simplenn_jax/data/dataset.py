@@ -1,0 +1,80 @@
+"""Images with their labels."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from simplenn_jax.data.images import clean_images
+from simplenn_jax.data.labels import clean_labels
+from simplenn_jax.errors import InputError, check_real
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked images and labels, as they came: scaling belongs to the model.
+
+    Attributes:
+        images: NHWC; uint8 where that loses nothing, else float32.
+        labels: Integers or text, one an image; None for unlabelled data.
+        test: The test part that came in the same file.
+        source: The arguments of `load_dataset` that read it, so that a run can read it again.
+    """
+
+    images: np.ndarray
+    labels: np.ndarray | None = None
+    test: "Dataset | None" = None
+    source: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.source is None:  # `load_dataset` has cleaned its own, and knew their shape.
+            object.__setattr__(self, "images", clean_images(self.images))
+        if self.labels is not None:
+            labels = clean_labels(self.labels)
+            if len(labels) != len(self.images):
+                raise InputError(f"there are {len(self.images)} images but {len(labels)} labels")
+            object.__setattr__(self, "labels", labels)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @property
+    def dim(self) -> tuple[int, int, int]:
+        return self.images.shape[1], self.images.shape[2], self.images.shape[3]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Dataset":
+        """Some of the instances, with the same test part."""
+        part = Dataset(self.images[rows], None if self.labels is None else self.labels[rows], self.test, {})
+        object.__setattr__(part, "source", None)
+        return part
+
+    def split(self, share: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """The rest, and a held-out `share` of each class. Every class keeps an instance in the rest."""
+        check_real("the held-out share", share, "(0, 1)")
+        labels = required_labels(self)
+        # RandomState, because NumPy promises that its stream never changes.
+        order = np.random.RandomState(seed).permutation(len(self))
+        held, owed = np.zeros(len(self), bool), 0.0
+        for label in np.unique(labels):
+            members = order[labels[order] == label]
+            owed += share * len(members)
+            count = max(0, min(round(owed), len(members) - 1))
+            held[members[:count]], owed = True, owed - count
+        if not held.any():
+            raise InputError(f"a share of {share} of {len(self)} images holds out none; raise it")
+        return self[~held], self[held]
+
+
+def required_labels(data: Dataset) -> np.ndarray:
+    if data.labels is None:
+        raise InputError("the data has no labels")
+    return data.labels
+
+
+def sha256(data: Dataset) -> str:
+    """Of the contents, so the same images have the same digest in any format."""
+    digest = hashlib.sha256(f"{data.images.shape} {data.images.dtype}".encode())
+    digest.update(np.ascontiguousarray(data.images).data)
+    digest.update(repr(required_labels(data).tolist()).encode())
+    return digest.hexdigest()

@@ -1,0 +1,63 @@
+"""Class labels as people store them, and their indices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simplenn_jax.errors import InputError, warn
+
+
+def from_text(words: Sequence[str]) -> np.ndarray:
+    """Numbers where every word is one, so that "1", "+1" and "1.0" agree; else the words."""
+    try:
+        return np.array(words, np.int64)
+    except (ValueError, OverflowError):
+        pass
+    try:
+        return np.array(words, np.float64)
+    except ValueError:
+        return np.array(words, str)
+
+
+def clean_labels(labels: Any) -> np.ndarray:
+    """A vector of integers, booleans or text, from a row, a column or a one-hot matrix."""
+    y = np.asarray(labels)
+    if y.dtype.kind == "O":
+        y = np.array(y.tolist())
+    if y.dtype.kind == "S":
+        y = np.char.decode(y, "utf-8")
+    if y.dtype.kind not in "biufU":
+        raise InputError(f"labels must be all whole numbers or all text, not of type {y.dtype}")
+    if y.ndim == 2 and min(y.shape) > 1 and y.dtype.kind != "U" and np.isin(y, (0, 1)).all():
+        for axis in (1, 0):
+            if (y.sum(axis) == 1).all():
+                return y.argmax(axis).astype(np.int64)
+    if y.size != max(y.shape, default=1) and y.size:
+        raise InputError(f"labels of shape {y.shape} are neither a vector nor one-hot; give one an image")
+    y = y.ravel()
+    if y.dtype.kind == "f":
+        whole = (y == np.round(y)) & (np.abs(y) <= 2**53)
+        if not whole.all():
+            first = int(whole.argmin())
+            raise InputError(f"instance {first} (from 0) has the label {y[first]}; classes are whole numbers")
+    return y.astype(np.int64) if y.dtype.kind in "iuf" else y
+
+
+def classes_of(labels: np.ndarray) -> np.ndarray:
+    classes = np.unique(labels)
+    if len(classes) < 2:
+        raise InputError(f"every label is {classes[0].item()!r}; training needs two classes or more")
+    return classes
+
+
+def class_indices(labels: np.ndarray, classes: np.ndarray, part: str) -> np.ndarray:
+    """Each label's place among `classes`, or -1, with a warning, for one that is not there."""
+    as_text = "U" in (labels.dtype.kind, classes.dtype.kind)
+    place = {str(c) if as_text else c: index for index, c in enumerate(classes.tolist())}
+    present, inverse = np.unique(labels, return_inverse=True)
+    found = np.array([place.get(str(c) if as_text else c, -1) for c in present.tolist()], np.int32)
+    if (found < 0).any():
+        unknown = ", ".join(map(repr, present[found < 0][:10].tolist()))
+        warn(f"the {part} data has labels that training lacks, and they count as wrong: {unknown}")
+    return found[inverse]

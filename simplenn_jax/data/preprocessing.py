@@ -1,0 +1,46 @@
+"""How raw pixels become a network's input."""
+
+import dataclasses
+
+import numpy as np
+
+from simplenn_jax.data.images import blocks
+from simplenn_jax.errors import check_real, notice, warn
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """x / scale - mean. `peak` is the largest magnitude in training, or None if that is unknown."""
+
+    scale: float
+    mean: np.ndarray
+    peak: float | None = None
+
+    def check(self, images: np.ndarray, part: str) -> None:
+        """Warn about images on a clearly different scale from training."""
+        peak = peak_of(images)
+        if self.peak and peak and not 1 / 16 < peak / self.peak < 16:
+            warn(f"the {part} data reaches {peak:g} but the training data {self.peak:g}; give both one scale")
+
+
+def peak_of(images: np.ndarray) -> float:
+    return max(float(images.max()), -float(images.min()))
+
+
+def default_scale(images: np.ndarray) -> float:
+    """255 for 8-bit ranges; 1 for pixels within -1 to 1, or standardised ones; else their peak."""
+    peak = peak_of(images)
+    if peak <= 1.001 or (peak <= 32 and images.min() < 0):
+        return 1.0
+    return 255.0 if 32 < peak <= 255 else peak
+
+
+def learn(images: np.ndarray, scale: float | None = None) -> Preprocessing:
+    if scale is None:
+        scale = default_scale(images)
+        notice(
+            f"pixels run from {images.min():g} to {images.max():g}, and are divided by {scale:g} (--scale)"
+        )
+    check_real("scale", scale, "(0, inf)")
+    total = sum(images[part].sum(0, np.float64) for part in blocks(images))
+    return Preprocessing(float(scale), np.asarray(total) / len(images) / scale, peak_of(images))

@@ -1,0 +1,110 @@
+"""Reading a compiled program's text: for each operation, its named scopes, source line and FLOPs."""
+
+import math
+import re
+from typing import NamedTuple
+
+_COMPUTATION = re.compile(r"(?:ENTRY )?%?([\w.\-]+) \(.*\{$")
+_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.\-]+) = (\(.*?\)|\S+) ([\w\-]+)\((.*)")
+_CALLED = re.compile(r"(?:calls|to_apply|body|condition|\w+_computations?)=(\{[^}]*\}|%?[\w.\-]+)")
+
+
+class Operation(NamedTuple):
+    """A `container` is a loop, branch or call, whose time belongs to the operations inside it.
+
+    An operation that XLA added has no scope of its own, and `inherits` that of its container.
+    """
+
+    scope: str
+    source: tuple[str, int] | None
+    flops: int
+    container: bool
+    inherits: bool
+
+
+class _Instruction(NamedTuple):
+    computation: str
+    shape: list[int]
+    opcode: str
+    rest: str
+    called: list[str]
+
+
+def _numbers(pattern: str, text: str) -> list[int]:
+    match = re.search(pattern, text)
+    return [int(number) for number in re.findall(r"\d+", match[1])] if match else []
+
+
+def _sources(text: str) -> dict[str, tuple[str, int]]:
+    """The innermost line of each stack frame."""
+    files = dict(re.findall(r'^(\d+) "(.*)"$', text.partition("\nFunctionNames")[0], re.MULTILINE))
+    lines = re.findall(r"^(\d+) \{file_name_id=(\d+) function_name_id=\d+ line=(\d+)", text, re.MULTILINE)
+    places = {number: (files[file], int(line)) for number, file, line in lines}
+    return {
+        n: places[place] for n, place in re.findall(r"^(\d+) \{file_location_id=(\d+)", text, re.MULTILINE)
+    }
+
+
+class _Program:
+    def __init__(self, text: str) -> None:
+        self.instructions: dict[str, _Instruction] = {}
+        self._members: dict[str, list[str]] = {}
+        self._caller: dict[str, str] = {}
+        self._sources, computation = _sources(text), ""
+        for line in text.splitlines():
+            if match := _INSTRUCTION.match(line):
+                name, shape, opcode, rest = match.groups()
+                called = [c for group in _CALLED.findall(rest) for c in re.findall(r"[\w.\-]+", group)]
+                self.instructions[name] = _Instruction(
+                    computation, _numbers(r"\[(.*?)\]", shape), opcode, rest, called
+                )
+                self._members.setdefault(computation, []).append(name)
+                self._caller.update(dict.fromkeys(called, name))
+            elif match := _COMPUTATION.match(line):
+                computation = match[1]
+
+    def _inside(self, name: str) -> list[str]:
+        """An instruction and those fused into it, last first."""
+        own = self.instructions[name]
+        fused = (
+            [member for c in own.called for member in self._members.get(c, [])]
+            if own.opcode == "fusion"
+            else []
+        )
+        return [name, *reversed(fused)]
+
+    def _flops(self, name: str) -> int:
+        own = self.instructions[name]
+        if own.opcode not in ("dot", "convolution"):
+            return 0
+        left, right = (
+            self.instructions[operand].shape for operand in re.findall(r"%([\w.\-]+)", own.rest)[:2]
+        )
+        if own.opcode == "dot":
+            depth = math.prod(left[axis] for axis in _numbers(r"lhs_contracting_dims=\{(.*?)\}", own.rest))
+        else:
+            layout = re.findall(r"dim_labels=\w+_(\w+)", own.rest)[0]
+            depth = math.prod(right) // right[layout.index("o")]
+        return 2 * math.prod(own.shape) * depth
+
+    def operation(self, name: str) -> Operation:
+        own, inside = self.instructions[name], self._inside(name)
+        flops = {member: self._flops(member) for member in inside}
+        # XLA compiles a small loop as one kernel, and then reports nothing from within it.
+        container = own.opcode in ("while", "conditional", "call") and "xla_cpu_small_call" not in own.rest
+        for member in sorted(inside, key=lambda member: -flops[member]):
+            rest = self.instructions[member].rest
+            if scope := re.search(r'op_name="(jit\([^"]*)"', rest):
+                frame = re.search(r"stack_frame_id=(\d+)", rest)
+                return Operation(
+                    scope[1], frame and self._sources.get(frame[1]), sum(flops.values()), container, False
+                )
+        caller = self._caller.get(own.computation)
+        return Operation(
+            self.operation(caller).scope if caller else "", None, sum(flops.values()), container, True
+        )
+
+
+def read_operations(text: str) -> dict[str, Operation]:
+    program = _Program(text)
+    return {name: program.operation(name) for name in program.instructions}

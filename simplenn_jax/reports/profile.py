@@ -1,0 +1,121 @@
+"""The profile of a run's compiled programs, and its files."""
+
+import collections
+import dataclasses
+import gzip
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import jinja2
+
+from simplenn_jax.data.dataset import Dataset
+from simplenn_jax.objective.objective import dtype_of
+from simplenn_jax.reports.call_graph import UNATTRIBUTED, Measured, call_stack, functions
+from simplenn_jax.reports.hlo import Operation, read_operations
+from simplenn_jax.reports.machine_rate import matrix_product_rate
+from simplenn_jax.reports.trace import read_trace, traced
+from simplenn_jax.runs.job import Job
+from simplenn_jax.runs.loop import Loop
+from simplenn_jax.runs.run import Run
+from simplenn_jax.runs.storage import write_atomically
+from simplenn_jax.runs.train import make_job
+
+MOST_SPANS = 200_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """`summary` is what `simplenn profile --json` prints; `events` are the first operations, for Perfetto."""
+
+    summary: dict[str, Any]
+    events: list[dict[str, Any]] = dataclasses.field(repr=False)
+
+    def html(self) -> str:
+        template = Path(__file__).with_name("profile.html").read_text("utf-8")
+        return jinja2.Environment(autoescape=True).from_string(template).render(self.summary)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write profile.json, profile.html and profile.trace.json.gz."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        write_atomically(Path(folder, "profile.json"), json.dumps(self.summary, indent=1).encode())
+        write_atomically(Path(folder, "profile.html"), self.html().encode())
+        trace = json.dumps({"traceEvents": self.events}).encode()
+        write_atomically(Path(folder, "profile.trace.json.gz"), gzip.compress(trace, 1))
+
+
+class Profiler:
+    """Traces every program that a loop times. Each trace is reduced at once, so memory does not pile up."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop, loop.execute = loop, self._execute
+        self._devices = len(loop.mesh.local_devices)
+        self._operations: dict[Any, dict[str, Operation]] = {}
+        self._seconds: dict[tuple[Any, str], float] = collections.defaultdict(float)
+        self._counts: dict[tuple[Any, str], int] = collections.Counter()
+        self._events: list[dict[str, Any]] = []
+        self._threads: dict[str, int] = {}
+        self._clock, self._first = 0.0, None
+
+    def _execute(self, program: Any, *args: Any) -> tuple[Any, float]:
+        if program not in self._operations:
+            self._operations[program] = read_operations(program.as_text())
+        if self._first is None:
+            self._first = len(self._loop.memo.history)
+        operations = self._operations[program]
+        result, seconds, data = traced(program, *args)
+        timed = {name for name, operation in operations.items() if not operation.container}
+        timing = read_trace(data, timed, operations, self._devices, (MOST_SPANS - len(self._events)) // 2)
+        for name, count in timing.counts.items():
+            self._counts[program, name] += count
+            self._seconds[program, name] += timing.seconds.get(name, 0.0)
+        stacks = {
+            name: [frame.name for frame in call_stack(operations[name].scope)] for name in timing.seconds
+        }
+        for name, thread, start, duration in timing.spans:
+            place = {"pid": 1, "tid": self._threads.setdefault(thread, len(self._threads) + 1), "ph": "X"}
+            times = {"ts": self._clock * 1e6 + start / 1e3, "dur": duration / 1e3}
+            about = {"operation": name, "stack": " > ".join(stacks[name])}
+            self._events.append(
+                {"name": (stacks[name] or [UNATTRIBUTED])[-1], **place, **times, "args": about}
+            )
+        self._clock += seconds
+        return result, seconds
+
+    def profile(self) -> Profile:
+        loop = self._loop
+        measured = [
+            Measured(self._operations[program][name], self._seconds[program, name], count)
+            for (program, name), count in self._counts.items()
+        ]
+        history, dtype = loop.memo.history[self._first or 0 :], dtype_of(loop.memo.best)
+        with jax.enable_x64(dtype.itemsize == 8):
+            limit = matrix_product_rate(loop.mesh, dtype) * self._devices / loop.mesh.size
+        summary = {
+            "seconds": self._clock,
+            "solver": loop.solver.name,
+            "iterations": len(history),
+            "cg_steps": sum(record.get("cg_steps", 0) for record in history),
+            "devices": self._devices,
+            "machine_gflops": limit,
+            "functions": functions(measured, self._clock, self._devices),
+        }
+        return Profile(summary, self._events)
+
+
+def shortened(job: Job) -> Job:
+    """Without a limit of its own, a profile takes three Newton iterations or one epoch."""
+    if job.options.steps is not None or job.options.time_max is not None:
+        return job
+    options = dataclasses.replace(job.options, steps=3 if job.solver.name == "newton" else 1)
+    return dataclasses.replace(job, options=options)
+
+
+def profile(data: Dataset, net: Any = None, solver: Any = "newton", **options: Any) -> Profile:
+    """Train briefly, with the arguments and `options` of `train`, and measure where the time goes."""
+    run = Run(shortened(make_job(data, net, solver, None, None, None, options)))
+    profiler = Profiler(run.loop)
+    run.execute()
+    return profiler.profile()

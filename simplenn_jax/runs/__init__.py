@@ -1,0 +1,1 @@
+"""Running solvers: the loop, trained models, run folders and sweeps."""

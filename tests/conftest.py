@@ -1,0 +1,54 @@
+"""Tests run in float64 on three CPU devices, and implicit promotion raises."""
+
+import os
+import tempfile
+
+import simplenn_jax as snn
+
+# One cache for the workers and their subprocesses, and never the user's own.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="simplenn-tests-")
+    os.environ["SIMPLENN_CACHE"] = os.environ.get("SIMPLENN_TEST_CACHE", _cache.name)
+# Tiny programs spend their time in LLVM's optimiser, not in running.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+snn.configure(devices=3, float64=True)
+
+import hypothesis  # noqa: E402
+import jax  # noqa: E402
+import pytest  # noqa: E402
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float32():
+    """JAX as users have it."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path, float32):
+    """Runs the command line in this process, in an empty folder; gives (status, stdout, stderr)."""
+    import warnings
+
+    from simplenn_jax.cli import app, session
+
+    monkeypatch.setattr(session, "configure", lambda *args, **kwargs: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", snn.InputWarning)
+            return app.run([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run

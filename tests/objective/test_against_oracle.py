@@ -1,0 +1,204 @@
+"""Every fast path against the dense oracle, over random geometries."""
+
+import functools
+
+import hypothesis
+import hypothesis.strategies as st
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import simplenn_jax as snn
+from simplenn_jax.network.convolution import FORMS, Geometry
+from simplenn_jax.network.layer import LAYER_TYPES
+from simplenn_jax.objective.curvature import PRODUCTS
+from tests import oracle
+from tests.cases import KEY, TINY, error, flat, tiny_problem
+
+convs = st.builds(snn.Conv, st.sampled_from([2, 6]), st.integers(1, 4), st.integers(1, 3), st.integers(0, 2))
+windows = st.tuples(st.integers(1, 3), st.none() | st.integers(1, 3))
+blocks = st.one_of(
+    st.tuples(convs, st.just(snn.Relu()), st.builds(snn.MaxPool, st.integers(1, 3))),
+    st.tuples(convs, st.sampled_from([snn.Tanh(), snn.Sigmoid(), snn.GroupNorm(2), snn.Dropout(0.3)])),
+    st.tuples(windows.map(lambda w: snn.MaxPool(*w)) | windows.map(lambda w: snn.AvgPool(*w))),
+    st.tuples(
+        st.builds(
+            snn.LocalResponseNorm,
+            st.integers(1, 4),
+            st.just(0.5),
+            region=st.sampled_from(["across", "within"]),
+        )
+    ),
+    st.tuples(
+        st.builds(
+            snn.Residual,
+            st.tuples(st.builds(snn.Conv, st.just(2), st.just(3), st.integers(1, 2), st.just(1))),
+        )
+    ),
+)
+heads = st.sampled_from(
+    [
+        (snn.Dense(2),),
+        (snn.Dense(4), snn.Relu(), snn.Dense(3), snn.Softmax()),
+        (snn.GlobalAvgPool(), snn.Dense(3)),
+    ]
+)
+EVERY_LAYER = snn.Network(
+    (9, 8, 2),
+    (
+        *(snn.Conv(4, 3, padding=1), snn.GroupNorm(2), snn.Relu(), snn.MaxPool(3, 1)),
+        *(snn.LocalResponseNorm(3, 0.5), snn.LocalResponseNorm(2, 0.5, region="within"), snn.Dropout(0.2)),
+        *(
+            snn.Residual((snn.Conv(6, 3, 2, 1), snn.Tanh())),
+            snn.Residual((snn.Conv(6, 1),)),
+            snn.AvgPool(2, 1),
+        ),
+        *(snn.Sigmoid(), snn.GlobalAvgPool(), snn.Dense(3), snn.Softmax()),
+    ),
+)
+
+
+@st.composite
+def networks(draw):
+    shape = draw(st.tuples(st.integers(5, 9), st.integers(5, 9), st.sampled_from([1, 3, 5])))
+    try:
+        return snn.Network(shape, (*sum(draw(st.lists(blocks, min_size=1, max_size=2)), ()), *draw(heads)))
+    except snn.InputError:
+        hypothesis.reject()
+
+
+def random_like(tree, rng):
+    return jax.tree.map(lambda leaf: jnp.asarray(0.4 * rng.normal(size=leaf.shape), leaf.dtype), tree)
+
+
+def check(net, loss, count, bsize, devices, dtype, tolerance, x=None):
+    rng = np.random.default_rng(count)
+    shapes = jax.eval_shape(lambda: snn.init_params(KEY, net, dtype))
+    params, v = random_like(shapes, rng), random_like(shapes, rng)
+    x = rng.normal(size=(count, *net.input_shape)).astype(dtype) if x is None else x
+    y = rng.integers(0, net.outputs, count)
+    _, f, gradient, matrix = oracle.dense(
+        functools.partial(oracle.forward, net.layers), params, x, y, loss, 0.5
+    )
+    objective = snn.Objective(net, loss, C=0.5, bsize=bsize, devices=devices)
+    got = snn.value_and_grad(objective, params, x, y)
+    assert got[0].dtype == dtype
+    assert error(got[0], f) < tolerance
+    assert error(got[1], gradient) < tolerance
+    for product in PRODUCTS:
+        assert (
+            error(snn.gauss_newton(objective, params, x, y, product=product)(v), matrix @ flat(v)) < tolerance
+        )
+
+
+@hypothesis.settings(max_examples=8)
+@hypothesis.given(
+    networks(),
+    st.sampled_from(["mse", "cross-entropy"]),
+    st.integers(1, 11),
+    st.integers(1, 5),
+    st.integers(1, 3),
+)
+@hypothesis.example(EVERY_LAYER, "cross-entropy", 7, 2, 3)
+@hypothesis.example(snn.Network((2, 3, 1), (snn.Dense(2),)), "mse", 2, 5, 3)
+def test_random_networks(net, loss, count, bsize, devices):
+    check(net, loss, count, bsize, devices, np.float64, 1e-11)
+
+
+def test_the_example_holds_every_layer_type():
+    assert {layer.kind for layer in EVERY_LAYER.layers} == set(LAYER_TYPES) - {"square"}
+
+
+def test_float32_forms_in_a_whole_network(float32):
+    pooled = (snn.Relu(), snn.MaxPool(2))
+    layers = (
+        snn.Conv(5, 3, padding=1),
+        *pooled,
+        snn.Conv(5, 3, padding=1),
+        snn.Relu(),
+        snn.Conv(3, 3, padding=1),
+        *pooled,
+    )
+    check(snn.Network((10, 11, 2), (*layers, snn.Dense(3))), "mse", 7, 3, 2, np.float32, 1e-5)
+
+
+def test_pooling_ties_have_one_winner():
+    x = np.ones((4, 6, 6, 1))
+    x[:, 3:, 2:] = np.arange(4)[:, None, None, None]
+    check(
+        snn.Network((6, 6, 1), (snn.Conv(2, 1), snn.Conv(2, 2), *TINY.layers[1:])),
+        "mse",
+        4,
+        2,
+        1,
+        np.float64,
+        1e-11,
+        x,
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+@hypothesis.settings(max_examples=6)
+@hypothesis.given(
+    st.integers(1, 5),
+    st.integers(1, 3),
+    st.integers(0, 3),
+    st.integers(1, 2),
+    st.integers(8, 11),
+    st.integers(8, 11),
+)
+def test_each_form_of_convolution(form, size, stride, padding, pool, rows, columns):
+    geometry = Geometry(*((3, 1) if form == "winograd" else (size, stride)), padding, pool)
+    rng = np.random.default_rng(size)
+    x = rng.normal(size=(2, rows, columns, 2)).astype(np.float32)
+    kernel = rng.normal(size=(geometry.size, geometry.size, 2, 3)).astype(np.float32)
+    layers = snn.Conv(3, *geometry[:3]), snn.MaxPool(pool)
+
+    def ours(kernel, x):
+        return FORMS[form].apply(FORMS[form].prepare(kernel, geometry), x, None, geometry)[0]
+
+    def obvious(kernel, x):
+        return oracle.forward(layers, [(kernel, jnp.zeros(3, jnp.float32)), ()], x)
+
+    def with_derivatives(function):
+        return jax.jit(
+            lambda *a: (function(*a), jax.grad(lambda *a: jnp.sin(function(*a)).sum(), (0, 1))(*a))
+        )(kernel, x)
+
+    assert error(with_derivatives(ours), with_derivatives(obvious)) < 1e-4
+
+
+def test_dropout_and_augmentation_depend_on_key_and_instance_alone():
+    net = snn.Network((6, 6, 1), (*TINY.layers[:3], snn.Dropout(0.5), snn.Dense(3)))
+    params, (_, x, y) = snn.init_params(KEY, net), tiny_problem(7)
+    one, split = (
+        snn.Objective(net, C=np.inf, bsize=b, devices=d, augment=snn.Augment(True, 1))
+        for b, d in ((7, 1), (2, 3))
+    )
+    f, gradient = snn.value_and_grad(one, params, x, y, key=KEY)
+    assert error(snn.value_and_grad(split, params, x, y, key=KEY), (f, gradient)) < 1e-12
+    assert snn.value_and_grad(one, params, x, y, key=jax.random.key(1))[0] != f
+    # Along the last layer alone f is quadratic, so the product is a difference of gradients under the same mask.
+    v = (*jax.tree.map(jnp.zeros_like, params[:-1]), params[-1])
+    moved = snn.value_and_grad(one, jax.tree.map(jnp.add, params, v), x, y, key=KEY)[1]
+    for product in PRODUCTS:
+        got = snn.gauss_newton(split, params, x, y, product=product, key=KEY)(v)
+        assert error(got[-1], flat(moved[-1]) - flat(gradient[-1])) < 1e-11
+
+
+def test_a_float32_sum_over_many_chunks_keeps_its_last_digits(float32):
+    x = np.random.default_rng(0).uniform(1, 2, (60_000, 1)).astype(np.float32)
+    objective = snn.Objective(lambda p, x: x * p, C=np.inf, bsize=1, devices=1)
+    f, _ = snn.value_and_grad(objective, jnp.ones(()), x, np.zeros_like(x))
+    assert abs(float(f) / np.mean(x.astype(float) ** 2) - 1) < 2e-7
+
+
+def test_both_functions_work_inside_jit():
+    params, x, y = tiny_problem(5)
+    objective = snn.Objective(TINY)
+
+    def both(params, x, y):
+        return snn.value_and_grad(objective, params, x, y), snn.gauss_newton(objective, params, x, y)(params)
+
+    assert error(jax.jit(both)(params, x, y), both(params, x, y)) < 1e-12

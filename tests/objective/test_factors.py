@@ -1,0 +1,85 @@
+"""The factors against dense Gauss-Newton blocks, where they are exact."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import simplenn_jax as snn
+from simplenn_jax.objective import factors, losses
+from simplenn_jax.objective.examples import distribute
+from simplenn_jax.objective.objective import mesh_of
+from tests import oracle
+from tests.cases import KEY, error, flat, linear, ridge
+
+
+def estimate(objective, params, x, y):
+    data = distribute(mesh_of(objective), x, y)
+    return jax.jit(factors.estimate)(objective, params, data, KEY, None)
+
+
+def dense_matrix(net, params, x):
+    return oracle.dense(
+        functools.partial(oracle.forward, net.layers), params, x, np.zeros(len(x), int), "mse", 1
+    )[3]
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        # One output, so that no noise is drawn; and one position with one derivative for all instances.
+        snn.Network((2, 3, 1), (snn.Dense(4), snn.Dense(1))),
+        snn.Network((3, 3, 2), (snn.Conv(4, 3), snn.Dense(1))),
+    ],
+)
+def test_linear_layers_give_the_exact_blocks(net):
+    params, x = snn.init_params(KEY, net), np.random.default_rng(0).normal(size=(11, *net.input_shape))
+    objective, matrix, start = snn.Objective(net, bsize=2), dense_matrix(net, params, x), 0
+    found = estimate(objective, params, x, np.zeros(11, int))
+    solved = flat(factors.precondition(objective, factors.decompose(objective, found), params, 0.1))
+    for inputs, outputs in found:
+        part = slice(start, start := start + inputs.shape[-1] * outputs.shape[-1])
+        block = matrix[part, part]
+        assert error(np.kron(inputs[0], outputs[0]), block) < 1e-12
+        assert (
+            error(solved[part], np.linalg.solve(block + 0.1 * np.eye(len(block)), flat(params)[part])) < 1e-9
+        )
+
+
+def test_one_instance_gives_the_exact_blocks_of_a_nonlinear_network():
+    net = snn.Network((2, 2, 1), (snn.Dense(5), snn.Tanh(), snn.Dense(1)))
+    params, x = snn.init_params(KEY, net), np.arange(4.0).reshape(1, 2, 2, 1)
+    inputs, outputs = estimate(snn.Objective(net), params, x, np.zeros(1, int))[0]
+    assert error(np.kron(inputs[0], outputs[0]), dense_matrix(net, params, x)[:25, :25]) < 1e-12
+
+
+def test_an_unknown_model_gets_the_exact_diagonal():
+    params, x, y = ridge(20)
+    assert error(estimate(snn.Objective(linear, bsize=3), params, x, y), 2 * (x**2).mean(0)) < 1e-12
+
+
+def test_a_wide_side_keeps_its_diagonal_blocks(monkeypatch):
+    assert factors.side_blocks(1024) == (1, 1024)
+    assert factors.side_blocks(4097) == (33, 125)
+    monkeypatch.setattr(factors, "FULL_WIDTH", 4)
+    monkeypatch.setattr(factors, "BLOCK_WIDTH", 3)
+    net = snn.Network((7, 1, 1), (snn.Dense(1),))
+    params, x = snn.init_params(KEY, net), np.random.default_rng(0).normal(size=(9, 7, 1, 1))
+    objective, group = snn.Objective(net), np.arange(8) // 3
+    basis = factors.decompose(objective, estimate(objective, params, x, np.zeros(9, int)))
+    blocks = dense_matrix(net, params, x) * (group[:, None] == group[None]) + 0.1 * np.eye(8)
+    assert (
+        error(factors.precondition(objective, basis, params, 0.1), np.linalg.solve(blocks, flat(params)))
+        < 1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    "loss", [losses.mse, losses.cross_entropy, lambda z, y: jnp.log(jnp.cosh(z.sum())) + z @ z]
+)
+def test_samples_have_the_hessian_as_covariance(loss):
+    z, y = jnp.array([0.3, -1.0, 0.8]), jnp.int32(1)
+    u = jax.vmap(lambda key: losses.hessian_sample(loss, z, y, key))(jax.random.split(KEY, 20_000))
+    assert error(u.T @ u / len(u), jax.hessian(loss)(z, y)) < 0.02

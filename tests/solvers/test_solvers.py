@@ -1,0 +1,271 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import simplenn_jax as snn
+from simplenn_jax import compiling
+from simplenn_jax.network.convolution import target
+from simplenn_jax.objective.examples import distribute
+from simplenn_jax.objective.objective import mesh_of
+from simplenn_jax.runs.fit import prepared_loop
+from simplenn_jax.runs.loop import Limits, Loop
+from tests.cases import KEY, TINY, error, flat, linear, ridge, tiny_problem
+from tests.objective.test_against_oracle import EVERY_LAYER
+
+SOLVERS = [
+    snn.NewtonCG(20),
+    snn.FastNewton(batch_size=16),
+    snn.SGD(0.02, 0.5, batch_size=16),
+    snn.Adam(0.01, batch_size=16),
+]
+each_solver = pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
+
+
+def optimum(x, y, C):
+    return np.linalg.solve(2 * x.T @ x + np.eye(x.shape[1]) / C, 2 * x.T @ y)
+
+
+@each_solver
+def test_devices_and_chunks_change_only_rounding(solver):
+    one, *others = (
+        snn.fit(
+            snn.Objective(TINY, C=1, bsize=bsize, devices=devices), solver, *tiny_problem(), key=KEY, steps=4
+        )
+        for devices, bsize in ((1, 64), (2, 4), (3, 5))
+    )
+    assert one.history[-1]["f"] < one.history[0]["f"]
+    assert max(error(other.params, one.params) for other in others) < 1e-8
+
+
+@pytest.mark.parametrize(
+    "solver", [*SOLVERS, snn.NewtonCG(20, product="recomputed", preconditioner="kronecker")]
+)
+def test_every_layer_type_trains_with_augmentation(solver):
+    x, y = np.random.default_rng(0).normal(size=(24, 9, 8, 2)), np.arange(24) % 3
+    objective, params = (
+        snn.Objective(EVERY_LAYER, C=1, devices=1, augment=snn.Augment(True, 1)),
+        snn.init_params(KEY, EVERY_LAYER),
+    )
+    fit = snn.fit(objective, solver, params, x, y, key=KEY, steps=4)
+    assert fit.f < 0.95 * snn.fit(objective, solver, params, x, y, key=KEY, steps=0).f
+    assert all(record["actred"] < 0 for record in fit.history if "actred" in record)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(
+    "solver", [snn.NewtonCG(product="stored"), snn.NewtonCG(product="linearised"), snn.FastNewton()]
+)
+def test_a_step_lowers_for_accelerators_with_no_trip_to_the_host(float32, platform, solver):
+    (params, x, y), objective = tiny_problem(), snn.Objective(TINY)
+    data = distribute(mesh_of(objective), x, y)
+    with target("gpu"):
+        state = jax.eval_shape(solver.init, objective, params, data, KEY)
+        program = jax.export.export(jax.jit(solver.step), platforms=[platform])(
+            objective, state, data, KEY
+        ).mlir_module()
+    assert "stablehlo.while" in program
+    assert "stablehlo.convolution" in program
+    assert "callback" not in program
+
+
+def test_many_settings_share_one_compilation():
+    def run(C, damping, seed):
+        return snn.fit(
+            snn.Objective(linear, C=C),
+            snn.NewtonCG(damping=damping),
+            *ridge(),
+            key=jax.random.key(seed),
+            steps=1,
+        ).f
+
+    run(0.5, 1.0, 0)
+    before = compiling._compile.cache_info().misses
+    assert len({run(C, damping, 1) for C in (1, np.float32(2), np.inf) for damping in (0, 3.0)}) == 6
+    assert compiling._compile.cache_info().misses == before
+
+
+def test_the_same_key_gives_the_same_bits_under_either_threefry_setting():
+    def run(partitionable, key):
+        with jax.threefry_partitionable(partitionable):
+            _, x, y = tiny_problem()
+            objective = snn.Objective(TINY, C=1, bsize=64, devices=1)
+            return flat(
+                snn.fit(objective, SOLVERS[0], snn.init_params(KEY, TINY), x, y, key=key, steps=3).params
+            ).tobytes()
+
+    assert (
+        run(True, KEY) == run(False, KEY) == run(True, jax.random.PRNGKey(0)) != run(True, jax.random.key(1))
+    )
+
+
+@pytest.mark.parametrize("solver", [snn.NewtonCG(GNsize=10**6, damping=0, xi=1e-3), snn.FastNewton()])
+@pytest.mark.parametrize("C", [1.0, np.inf])
+def test_a_quadratic_converges_to_its_optimum(solver, C):
+    params, x, y = ridge()
+    fit = snn.fit(snn.Objective(linear, C=C), solver, params, x, y, key=KEY, steps=500)
+    assert fit.status == "converged"
+    assert error(fit.params, optimum(x, y, C)) < 1e-6
+
+
+@pytest.mark.parametrize(("count", "width"), [(200, 10), (1000, 30), (20_000, 50)])
+def test_fast_newton_solves_ridge_regression_in_sixty_epochs(float32, count, width):
+    params, x, y = ridge(count, width)
+    fit = snn.fit(snn.Objective(linear), snn.FastNewton(), params, x, y, key=KEY, steps=60)
+    assert error(fit.params, optimum(x, y, 0.01)) < 0.01
+
+
+@pytest.mark.parametrize("solver", [snn.NewtonCG(), snn.FastNewton()])
+def test_a_zero_gradient_is_convergence(solver):
+    params, x, y = ridge()
+    fit = snn.fit(snn.Objective(linear), solver, params, x, 0 * y, key=KEY)
+    assert (fit.status, fit.f, len(fit.history)) == ("converged", 0, 1)
+    assert np.isfinite([value for value in fit.history[0].values() if value is not None]).all()
+
+
+@pytest.mark.parametrize("solver", [snn.NewtonCG(damping=0), snn.FastNewton(damping=0)])
+def test_no_decrease_keeps_the_weights_and_raises_the_damping(solver):
+    def cliff(params, x):
+        return linear(params, x) + jnp.where(params["w"].any(), jnp.nan, 0)
+
+    params, x, y = ridge()
+    fit = snn.fit(snn.Objective(cliff), solver, params, x, y, key=KEY)
+    assert fit.status == "no_decrease"
+    assert not flat(fit.params).any()
+    assert 0 < fit.history[0]["lambda"] < fit.history[-1]["lambda"]
+
+
+def test_a_subsample_of_one_without_damping_or_regulariser_runs():
+    params, x, y = ridge()
+    fit = snn.fit(
+        snn.Objective(linear, C=np.inf), snn.NewtonCG(1, damping=0), params, x, y, key=KEY, steps=10
+    )
+    assert fit.f <= np.mean(y**2)
+
+
+def test_divergence_keeps_the_last_finite_model():
+    fit = snn.fit(snn.Objective(linear), snn.SGD(lr=5.0), *ridge(), key=KEY, steps=500)
+    assert fit.status == "diverged"
+    assert "lower learning rate" in fit.status.message
+    assert np.isfinite([*flat(fit.params), fit.f]).all()
+
+
+def test_the_kronecker_preconditioner_saves_cg_steps():
+    def steps(preconditioner):
+        solver = snn.NewtonCG(61, xi=1e-3, damping=1e-3, preconditioner=preconditioner)
+        return snn.fit(
+            snn.Objective(TINY, C=100, devices=1), solver, *tiny_problem(), key=KEY, steps=1
+        ).history[0]["cg_steps"]
+
+    assert steps("kronecker") < 0.7 * steps(None)
+
+
+@pytest.mark.parametrize(
+    "solver", [snn.SGD(1e-3, 0.6, decay=0.5, batch_size=200), snn.Adam(0.1, decay=0.5, batch_size=200)]
+)
+def test_first_order_updates_follow_their_formulas(solver):
+    params, x, y = ridge()
+    w, v, second = np.zeros((10, 1)), 0, 0
+    for t in range(1, 5):
+        g, rate = w / (0.01 * 200) + 2 * x.T @ (x @ w - y) / 200, solver.lr / (1 + 0.5 * (t - 1))
+        if solver.name == "sgd":
+            w = w + (v := 0.6 * v - rate * g)
+        else:
+            v, second = 0.9 * v + 0.1 * g, 0.999 * second + 0.001 * g**2
+            w = w - rate * v / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.999**t)) + 1e-8)
+    assert error(snn.fit(snn.Objective(linear), solver, params, x, y, key=KEY, steps=4).params, w) < 1e-9
+
+
+def test_an_epoch_visits_each_instance_once():
+    # Each instance has a weight of its own, which moves only when that instance is visited.
+    objective = snn.Objective(linear, lambda z, y: z[0], C=np.inf)
+    fit = snn.fit(
+        objective,
+        snn.SGD(4.0, batch_size=4),
+        {"w": jnp.zeros((11, 1))},
+        np.eye(11),
+        np.zeros(11),
+        key=KEY,
+        steps=1,
+    )
+    assert sorted(flat(fit.params)) == pytest.approx([-4 / 3] * 3 + [-1] * 8)
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS, snn.NewtonCG(20, product="stored")])
+def test_any_model_with_a_loss_of_ones_own(solver):
+    def model(params, x):
+        return jnp.tanh(x @ params["layers"][0]) @ params["layers"][1] * params["gain"]
+
+    rng = np.random.default_rng(0)
+    params = {"layers": [rng.normal(size=(3, 6)), rng.normal(size=6) / 9], "gain": np.float64(1)}
+    x = rng.normal(size=(64, 3))
+    objective = snn.Objective(model, lambda z, y: jnp.log(jnp.cosh(z - y)), C=100)
+    assert snn.fit(objective, solver, params, x, x[:, 0] - x[:, 1], key=KEY, steps=80).f < 0.05
+
+
+@pytest.mark.parametrize(
+    ("change", "y", "message"),
+    [
+        ({"model": lambda p, x: linear(p, x).sum()}, (200, 1), r"\(2, 10\).*not \(\)"),
+        ({"model": lambda p, x: p["w"] @ x}, (200, 1), r"batch of shape \(2, 10\)"),
+        ({"loss": lambda z, y: z - y}, (200, 1), r"scalar, not shape \(1,\)"),
+        ({}, (200, 3), r"\(200, 1\).*\(200, 3\)"),
+        ({}, (199, 1), r"\(200, 10\) and \(199, 1\)"),
+    ],
+)
+def test_wrong_shapes_are_named(change, y, message):
+    params, x, _ = ridge()
+    with pytest.raises(snn.InputError, match=message):
+        snn.fit(
+            dataclasses.replace(snn.Objective(linear), **change),
+            snn.FastNewton(),
+            params,
+            x,
+            np.zeros(y),
+            key=KEY,
+        )
+
+
+def test_class_indices_out_of_range_are_refused():
+    params, x, y = tiny_problem()
+    with pytest.raises(snn.InputError, match="run from 1 to 3"):
+        snn.fit(snn.Objective(TINY), snn.Adam(), params, x, y + 1, key=KEY)
+
+
+def test_the_best_weights_on_validation_data_are_returned():
+    params, x, y = ridge()
+    fit = snn.fit(snn.Objective(linear), snn.SGD(1e-4), params, x, y, key=KEY, steps=5, val=(x, -y))
+    assert fit.f == fit.history[0]["f"] > fit.history[-1]["f"]
+
+
+def test_a_callback_can_stop_the_run():
+    fit = snn.fit(
+        snn.Objective(linear), snn.SGD(1e-4), *ridge(), key=KEY, callback=lambda r: r["iteration"] == 3
+    )
+    assert (fit.status, len(fit.history)) == ("stopped", 3)
+
+
+def test_a_time_limit_ends_a_run_inside_an_epoch():
+    params, x, y = ridge(2000)
+    loop = prepared_loop(snn.Objective(linear), snn.FastNewton(batch_size=8), params, KEY, (x, y), None, None)
+
+    def a_tenth_of_a_second_a_step(program, *args):
+        result = program(*args)
+        return result, 0.0 if loop.state is None else 0.1 * (int(result[0].progress.steps) - loop.steps)
+
+    loop.execute = a_tenth_of_a_second_a_step
+    fit = loop.finish(loop.run(Limits(9, seconds=5.0)))
+    assert (fit.status, len(fit.history), loop.iteration) == ("time_limit", 1, 0)
+    assert 5 <= fit.seconds < 5.15
+    assert fit.f < 0.2 * np.mean(y**2)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[:2])
+def test_streamed_data_gives_the_same_run(solver):
+    (params, x, y), objective = tiny_problem(), snn.Objective(TINY, C=1, bsize=4, devices=2)
+    loop = Loop(objective, solver, params, distribute(mesh_of(objective), x, y, stream=True), None, KEY)
+    assert loop.data.x is None
+    held = snn.fit(objective, solver, params, x, y, key=KEY, steps=2)
+    assert error(loop.finish(loop.run(Limits(2))).params, held.params) < 1e-9
