@@ -1,5 +1,6 @@
 """The `simplenn` command, and its exit statuses."""
 
+import gc
 import os
 import sys
 
@@ -42,6 +43,8 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    # Importing JAX and tracing make millions of objects that live on, which the collector would keep visiting.
+    gc.set_threshold(100_000)
     status = run(sys.argv[1:])
     if status in (1, 130):
         # An ordinary exit would wait for an abandoned computation, or for a lost process.

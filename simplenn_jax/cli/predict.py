@@ -27,16 +27,15 @@ def _show(report: dict[str, Any], top_k: int | None) -> None:
 
 
 def _table(model: Any, z: Any, path: str) -> tuple[list[str], list[list[Any]]]:
-    import scipy.special
-
     from simplenn_jax.data.readers.pictures import names_in
+    from simplenn_jax.runs.model import softmax
 
     names, predicted = names_in(Path(path), len(z)), model.labels[z.argmax(1)].tolist()
     header = ["file" if names else "instance", "label", *(f"p({label})" for label in model.labels.tolist())]
     rows = zip(
         names or range(len(z)),
         predicted,
-        scipy.special.softmax(z.astype(float), axis=1).round(8).tolist(),
+        softmax(z.astype(float)).round(8).tolist(),
         strict=True,
     )
     return header, [[name, label, *probabilities] for name, label, probabilities in rows]

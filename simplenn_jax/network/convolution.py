@@ -79,13 +79,18 @@ def _tile_product(kernel: Array, x: Array, stride: int) -> Array:
     return y.reshape(-1, kernel.shape[-1])
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))  # Its many slices are then traced only once.
+def _pixel_patches(x: Array, size: int, stride: int) -> Array:
+    """The patch matrix transposed, so that pixels and not the few channels are on its fast axis."""
+    planes = x.transpose(3, 0, 1, 2).reshape(-1, *x.shape[1:3], 1)
+    tiles = jnp.stack([view for row in shifted_views(planes, size, stride) for view in row])
+    return tiles.reshape(size * size * x.shape[-1], -1)
+
+
 def _tile_matrix_product(kernel: Array, x: Array, stride: int) -> Array:
-    """The same by a patch matrix that has pixels, and not the few channels, on its fast axis."""
     with jax.named_scope("padding_and_phiZ"):
-        planes = x.transpose(3, 0, 1, 2).reshape(-1, *x.shape[1:3], 1)
-        tiles = jnp.stack([view for row in shifted_views(planes, len(kernel), stride) for view in row])
-    matrix = kernel.reshape(-1, kernel.shape[-1])
-    return tiles.reshape(len(matrix), -1).T @ matrix
+        tiles = _pixel_patches(x, len(kernel), stride)
+    return tiles.T @ kernel.reshape(len(tiles), -1)
 
 
 def _tile_product_jvp(
@@ -127,13 +132,17 @@ def _times_b(d: Any) -> list[Array]:
     return [lax.sub(d[0], d[2]), lax.add(d[1], d[2]), lax.sub(d[2], d[1]), lax.sub(d[1], d[3])]
 
 
+@jax.jit
+def _winograd_tiles(padded: Array) -> Array:
+    by_column = [_times_b(column) for column in zip(*shifted_views(padded, 4, 2), strict=True)]
+    return jnp.stack([entry for row in zip(*by_column, strict=True) for entry in _times_b(row)])
+
+
 def _winograd(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
     n, (rows, columns) = len(x), g.output(x)
     down, across = (rows, columns) if g.pool == 2 else (-(-rows // 2), -(-columns // 2))
     with jax.named_scope("padding_and_phiZ"):
-        d = shifted_views(pad_to(x, g.padding, 2 * down + 2, 2 * across + 2), 4, 2)
-        by_column = [_times_b(column) for column in zip(*d, strict=True)]
-        tiles = jnp.stack([entry for row in zip(*by_column, strict=True) for entry in _times_b(row)])
+        tiles = _winograd_tiles(pad_to(x, g.padding, 2 * down + 2, 2 * across + 2))
     products = tiles.reshape(16, -1, x.shape[-1]) @ kernel
     # As sums, XLA would recompute the output transform inside each of its 16 consumers going backward.
     # It would make such sums of this product, too, if it could see through the barrier.

@@ -98,12 +98,15 @@ def _largest_jvp(primals: tuple[Any, Array], tangents: tuple[Any, Array]) -> tup
     return _largest(*primals), _select(tangents[0], primals[1])
 
 
+@jax.jit
 def _first_largest(candidates: list[Array]) -> Array:
-    # A chain of selects between constants vectorises on CPU; argmax does not.
-    largest = functools.reduce(lax.max, candidates)
-    winners = jnp.full(largest.shape, len(candidates) - 1, jnp.int8 if len(candidates) < 128 else jnp.int16)
-    for index in reversed(range(len(candidates) - 1)):
-        winners = lax.select(lax.eq(candidates[index], largest), lax.full_like(winners, index), winners)
+    # A chain of selects between constants vectorises on CPU; argmax does not. Nor may this look for
+    # equality with the maximum: XLA can compute a candidate twice, and round it differently.
+    best = candidates[0]
+    winners = jnp.zeros(best.shape, jnp.int8 if len(candidates) < 128 else jnp.int16)
+    for index, candidate in enumerate(candidates[1:], 1):
+        winners = lax.select(lax.gt(candidate, best), lax.full_like(winners, index), winners)
+        best = lax.max(best, candidate)
     return winners
 
 

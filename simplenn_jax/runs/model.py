@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
 from jax import Array
 
 from simplenn_jax.compiling import call, fixed_numerics
@@ -79,6 +78,12 @@ def scores_in_chunks(
     return result
 
 
+def softmax(z: np.ndarray) -> np.ndarray:
+    import scipy.special  # Here, because it would add a quarter of a second to every start.
+
+    return scipy.special.softmax(z, axis=1)
+
+
 def top_k_accuracy(z: np.ndarray, indices: np.ndarray, k: int = 1) -> float:
     """The share of rows whose class is among the k largest scores. Ties go to the first class."""
     return float((np.argsort(-z, axis=1, kind="stable")[:, :k] == indices[:, None]).any(1).mean())
@@ -123,7 +128,7 @@ class Model:
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """The softmax of the scores, in the order of `labels`."""
-        return scipy.special.softmax(self.scores(images), axis=1)
+        return softmax(self.scores(images))
 
     def accuracy(self, data: Dataset, top_k: int = 1) -> float:
         """The share of images whose label is among the `top_k` most likely."""

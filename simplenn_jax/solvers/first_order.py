@@ -68,7 +68,8 @@ class _FirstOrder:
             time = t.astype(f.dtype)
             cosine = jnp.cos(jnp.pi / 2 * jnp.minimum(time / (batches * self.cosine_epochs), 1)) ** 2
             optimiser = self._optimiser(self.lr / (1 + self.decay * time) * cosine)
-            updates, memory = optimiser.update(gradient, state.optimiser)
+            with jax.numpy_dtype_promotion("standard"):  # optax raises a float to an integer power.
+                updates, memory = optimiser.update(gradient, state.optimiser)
             params = optax.apply_updates(state.params, updates)
             finite = jnp.isfinite(f + dot(params, params))
             params = optax.tree.where(finite, params, state.params)

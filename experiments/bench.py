@@ -1,0 +1,147 @@
+"""Our f, gradient, Gauss-Newton product and Newton iteration beside PyTorch's, alternating in one run."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import simplenn_jax as snn
+
+snn.configure(cache=False)
+
+import jax
+import numpy as np
+
+from experiments import common, torch_peer
+from simplenn_jax.cli.output import say_table
+from simplenn_jax.compiling import call
+from simplenn_jax.network.layer import with_shapes
+from simplenn_jax.objective.examples import distribute
+from simplenn_jax.objective.objective import mesh_of
+from simplenn_jax.objective.values import value
+from simplenn_jax.reports.machine_rate import matrix_product_rate
+from simplenn_jax.runs.record import environment
+
+# The network, its input, the images in a timed call, and those in a Newton iteration.
+CASES = [
+    ("CNN_4layers", (28, 28, 1), 768, 3000),
+    ("CNN_4layers", (32, 32, 3), 512, 3000),
+    ("CNN_7layers", (32, 32, 3), 128, 1000),
+]
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    time.sleep(0.02)  # Lets the other library's threads stop spinning.
+    began = time.perf_counter()
+    jax.block_until_ready(function())
+    return time.perf_counter() - began
+
+
+def check_agreement(ours: Any, theirs: torch_peer.Tensors) -> None:
+    pairs = list(zip(torch_peer.tensors(ours), theirs, strict=True))
+    if sum(float((a - b).norm()) for a, b in pairs) > 0.01 * sum(float(b.norm()) for _, b in pairs):
+        raise AssertionError("the two libraries compute different things")
+
+
+def textbook_flops(net: snn.Network) -> dict[str, int]:
+    """Of direct convolutions, without the work that no one needs: the derivative by the image."""
+    each = [
+        layer.flops(shape)
+        for layer, shape in with_shapes(net.layers, net.input_shape)
+        if isinstance(layer, snn.Conv | snn.Dense)
+    ]
+    return {"f": sum(each), "gradient": 3 * sum(each) - each[0], "product": 4 * sum(each) - 2 * each[0]}
+
+
+def run_case(
+    name: str, dim: tuple[int, int, int], count: int, instances: int, rounds: int
+) -> tuple[dict[str, list], float]:
+    """For each piece of work, pairs of our and PyTorch's seconds an image; and the compile time."""
+    net, (images, labels) = snn.preset(name, dim), common.sample_images(instances, dim)
+    x_all = (images / 255 - images.mean(0) / 255).astype(np.float32)
+    params, x, y = snn.init_params(jax.random.key(0), net), x_all[:count], labels[:count]
+    objective, peer = snn.Objective(net, C=np.inf), torch_peer.Peer(net, params, x, y)
+    data = distribute(mesh_of(objective), x, y)
+    stored, linearised = (snn.gauss_newton(objective, params, x, y, jacobian) for jacobian in (True, False))
+    ours = {
+        "f": lambda: call(value, objective, params, data),
+        "gradient": lambda: snn.value_and_grad(objective, params, x, y)[1],
+        "product, stored": lambda: stored(params),
+        "product, linearised": lambda: linearised(params),
+    }
+    theirs = {}
+    for work in ("f", "gradient", "product"):
+        forms = [functools.partial(getattr(peer, work), size) for size in torch_peer.CHUNKS]
+        theirs[work] = min(forms, key=lambda form: min(seconds(form) for _ in range(2)))
+    ours["f"]()
+    for work in list(ours)[1:]:
+        check_agreement(ours[work](), theirs[work.split(",")[0]]())
+
+    pairs: dict[str, list] = {work: [] for work in (*ours, "Newton iteration")}
+    clock, solver = [0.0], snn.NewtonCG()
+
+    def alternate(record: dict[str, Any]) -> None:
+        clock.append(record["seconds"])
+        if record["iteration"] == 1:  # Its time includes the first gradient.
+            return
+        rate = {work: seconds(function) / count for work, function in theirs.items()}
+        for work, function in ours.items():
+            pairs[work].append((seconds(function) / count, rate[work.split(",")[0]]))
+        products = record["cg_steps"] * solver.sample_size(instances) / instances
+        equal_work = rate["gradient"] + record["trials"] * rate["f"] + products * rate["product"]
+        pairs["Newton iteration"].append(((clock[-1] - clock[-2]) / instances, equal_work))
+
+    fit = snn.fit(
+        snn.Objective(net),
+        solver,
+        params,
+        x_all,
+        labels,
+        key=jax.random.key(0),
+        steps=rounds + 1,
+        callback=alternate,
+    )
+    print(f"{name} {dim}: CG steps {[record['cg_steps'] for record in fit.history[1:]]}", flush=True)
+    return pairs, fit.compile_seconds
+
+
+def main() -> None:
+    options = common.parser("bench", __doc__)
+    options.add_argument("--rounds", type=int, default=7)
+    args, names, ratios = options.parse_args(), [], []
+    print(
+        f"{environment()['devices']['kind']}, {jax.device_count()} devices, JAX {jax.__version__}, PyTorch {torch_peer.torch.__version__}"
+    )
+    for name, dim, count, instances in CASES:
+        pairs, compiling = run_case(name, dim, count, instances, args.rounds)
+        limit, flops, rows = (
+            matrix_product_rate(mesh_of(snn.Objective(abs))),
+            textbook_flops(snn.preset(name, dim)),
+            [],
+        )
+        for work, times in pairs.items():
+            ours, theirs = (statistics.median(column) for column in zip(*times, strict=True))
+            speedups, needed = sorted(b / a for a, b in times), flops.get(work.split(",")[0])
+            spread = f"{statistics.median(speedups):.2f} ({speedups[0]:.2f} to {speedups[-1]:.2f})"
+            rows.append(
+                (
+                    work,
+                    f"{ours * 1e6:.0f}",
+                    f"{theirs * 1e6:.0f}",
+                    spread,
+                    needed and f"{needed / ours / limit / 1e7:.0f}%",
+                )
+            )
+            names.append(f"{name} {dim[0]}x{dim[1]}x{dim[2]}: {work}")
+            ratios.append(statistics.median(speedups))
+        say_table(("microseconds an image", "ours", "PyTorch", "speed-up (range)", "of the limit"), rows)
+        print(f"limit {limit:.0f} GFLOP/s; the Newton step compiled in {compiling:.1f} s\n", flush=True)
+    print(
+        "The share of the limit counts textbook FLOPs. Winograd and the stored Jacobian do fewer, so it can pass 100%."
+    )
+    common.bar_figure(args.out / "bench.png", names, ratios, "speed-up over PyTorch", mark=1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""What the product costs besides training: start-up, growth with the data, checkpoints, profiles, sweeps."""
+
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import simplenn_jax as snn
+
+snn.configure()
+
+import numpy as np
+import psutil
+
+from experiments import common
+from simplenn_jax import compiling
+from simplenn_jax.cli.output import say_table
+from simplenn_jax.reports.profile import Profiler
+from simplenn_jax.runs.run import Run
+from simplenn_jax.runs.train import make_job
+
+# What was measured, its value, and the target that it should stay under.
+Rows = Iterator[tuple[str, float, float]]
+
+
+def start(folder: Path) -> Rows:
+    yield "--help (s)", min(common.simplenn("--help").lines[-1][0] for _ in range(5)), 0.5
+
+    def first_iteration(name: str) -> float:
+        done = common.simplenn(
+            "train", "--iter_max", 0, "--out", folder / name, env={"SIMPLENN_CACHE": str(folder)}
+        )
+        return next(seconds for seconds, line in done.lines if line.startswith("compiled"))
+
+    yield "to the first iteration, cold (s)", first_iteration("cold"), 30
+    yield "to the first iteration, warm (s)", min(first_iteration(f"warm{i}") for i in range(2)), 6
+
+
+def growth(folder: Path) -> Rows:
+    """Ten times the images, with the default subsample and five CG steps an iteration."""
+    seconds = []
+    for count in (6000, 60_000):
+        data = snn.Dataset(*common.sample_images(count, (28, 28, 1)))
+        seconds.append(snn.train(data, solver=snn.NewtonCG(xi=0, CGmax=5), steps=1).result["seconds"])
+    yield "training time, 60,000 over 6,000 images", seconds[1] / seconds[0], 10
+
+
+def loading(folder: Path) -> Rows:
+    script = "import sys, time, simplenn_jax as s; f = s.load_dataset; t = time.time(); f(sys.argv[1]); print(time.time() - t)"
+    runs = []
+    for count in (60_000, 600_000):
+        np.savez(folder / "data.npz", *common.sample_images(count, (28, 28, 1)))
+        runs.append(
+            min(
+                (common.measured("-c", script, folder / "data.npz") for _ in range(3)),
+                key=lambda r: float(r.lines[-1][1]),
+            )
+        )
+    yield (
+        "loading time, 600,000 over 60,000 images",
+        float(runs[1].lines[-1][1]) / float(runs[0].lines[-1][1]),
+        10,
+    )
+    yield "loading memory, likewise", runs[1].peak_bytes / runs[0].peak_bytes, 10
+
+
+def checkpoints(folder: Path) -> Rows:
+    class TimedRun(Run):
+        saving = 0.0
+
+        def recorded(self, *arguments: object) -> None:
+            began = time.perf_counter()
+            super().recorded(*arguments)
+            self.saving += time.perf_counter() - began
+
+    for solver in ("newton", "fast-newton"):
+        run = TimedRun(make_job(snn.load_dataset(), None, solver, None, None, None, {"steps": 3}))
+        seconds = run.execute(folder / solver).result["seconds"]
+        yield f"checkpoints, {solver} (% of training)", 100 * run.saving / seconds, 3
+
+
+def profile(folder: Path) -> Rows:
+    def wall_time(profiled: bool) -> float:
+        run = Run(make_job(snn.load_dataset(), None, "newton", None, None, None, {"steps": 3}))
+        profilers.extend([Profiler(run.loop)] if profiled else [])
+        began = time.perf_counter()
+        run.execute()
+        return time.perf_counter() - began - run.loop.compile_seconds
+
+    profilers: list[Profiler] = []
+    yield (
+        "time with a profile over without",
+        statistics.median(wall_time(True) / wall_time(False) for _ in range(2)),
+        1.5,
+    )
+    summary = profilers[-1].profile().summary
+    yield (
+        "unattributed (% of the run)",
+        100 * summary["functions"][-1]["self_seconds"] / summary["seconds"],
+        10,
+    )
+
+
+def sweep(folder: Path) -> Rows:
+    spec = {"seeds": 3, "train": {"iter_max": 4, "val": 0.1}, "grid": {"C": [0.01, 0.1, 1, 10]}}
+    first = {**spec, "grid": {"C": [0.01]}}
+    began, process = time.perf_counter(), psutil.Process()
+    snn.sweep(first, folder / "sweep")
+    early, compiled = process.memory_info().rss, compiling._compile.cache_info().misses
+    snn.sweep(spec, folder / "sweep")
+    wall = time.perf_counter() - began
+    results = [json.loads(file.read_text()) for file in sorted(folder.glob("sweep/*/result.json"))]
+    yield (
+        f"a sweep of {len(results)} trials over their training time",
+        wall / sum(r["seconds"] for r in results),
+        1.2,
+    )
+    yield "programs compiled after its third trial", compiling._compile.cache_info().misses - compiled, 1
+    yield "its memory after 12 trials over after 3", process.memory_info().rss / early, 1.1
+
+
+def main() -> None:
+    questions = {
+        question.__name__: question for question in (start, growth, loading, checkpoints, profile, sweep)
+    }
+    options = common.parser("costs", __doc__)
+    options.add_argument("--only", nargs="+", choices=questions, default=questions)
+    args, rows = options.parse_args(), []
+    for name in args.only:
+        with tempfile.TemporaryDirectory() as folder:
+            rows += questions[name](Path(folder))
+    say_table(
+        ("cost", "measured", "target"), [(name, f"{value:.2f}", target) for name, value, target in rows]
+    )
+    common.bar_figure(
+        args.out / "costs.png",
+        [r[0] for r in rows],
+        [r[1] / r[2] for r in rows],
+        "measured over target",
+        mark=1,
+    )
+
+
+if __name__ == "__main__":
+    main()

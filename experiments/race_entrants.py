@@ -1,0 +1,116 @@
+"""Running one solver against the clock, and tuning the first-order ones."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+import simplenn_jax as snn
+from simplenn_jax.compiling import call
+from simplenn_jax.data.labels import class_indices, classes_of
+from simplenn_jax.data.preprocessing import learn
+from simplenn_jax.memory.peak import Workload
+from simplenn_jax.memory.plan import apply_plan, choose
+from simplenn_jax.objective.examples import distribute, replicate
+from simplenn_jax.objective.objective import mesh_of
+from simplenn_jax.objective.values import score, value
+from simplenn_jax.runs.job import resolve_network
+from simplenn_jax.runs.loop import Limits, Loop, Observer
+from simplenn_jax.runs.model import scaling_of
+from simplenn_jax.runs.prepare import seeded_start
+
+RATES = {"adam": (3e-4, 6e-4, 1e-3, 2e-3, 4e-3), "sgd": (0.002, 0.005, 0.01, 0.02, 0.04)}
+BATCHES = (64, 128)
+# Beyond this many images, f is measured only at every fifth point of a curve and at its end.
+_CHEAP_F = 10_000
+
+
+class _Unrecorded(Loop):
+    """The race takes its own measurements, by the clock and not by the epoch."""
+
+    def record(self, *arguments: Any) -> bool:
+        return True
+
+
+class Track(Observer):
+    """One problem on the devices, and the curve of the solver now running on it."""
+
+    def __init__(self, data: snn.Dataset, held_out: snn.Dataset, net: str) -> None:
+        classes, self._raw = classes_of(data.labels), data
+        self.net, self._preprocessing = resolve_network(net, data.dim, len(classes)), learn(data.images)
+        self._objective, self._y = snn.Objective(self.net), class_indices(data.labels, classes, "training")
+        self._mesh, scaling = mesh_of(self._objective), scaling_of(self._preprocessing, np.float32)
+        self._data = distribute(self._mesh, data.images, self._y, scaling)
+        self._held = distribute(
+            self._mesh, held_out.images, class_indices(held_out.labels, classes, "test"), scaling
+        )
+        self._curve: list[dict[str, Any]] = []
+        self._gap = math.inf
+
+    def _measure(self, seconds: float, params: Any, last: bool = False) -> None:
+        if not last and seconds < self._gap * (len(self._curve) + 1):
+            return
+        with_f = self._gap < math.inf and (last or len(self._y) <= _CHEAP_F or len(self._curve) % 5 == 1)
+        f = float(call(value, self._objective, params, self._data)) if with_f else None
+        self._curve.append(
+            {
+                "seconds": seconds,
+                "f": f,
+                "accuracy": float(call(score, self._objective, params, self._held)[1]),
+            }
+        )
+
+    def ticked(self, loop: Loop) -> None:
+        self._measure(loop.memo.seconds, loop.solver.result(loop.state))
+
+    def run(self, solver: Any, seed: int, limits: Limits, gap: float = math.inf) -> dict[str, Any]:
+        """A point about every `gap` seconds, and one at the end."""
+        self._curve, self._gap = [], gap
+        params, key = seeded_start(seed, self.net, np.float32)
+        work = Workload(len(self._y), self._raw.dim, self._raw.images.dtype)
+        objective, solver = apply_plan(
+            choose(self._objective, solver, params, work, None), self._objective, solver
+        )
+        loop = _Unrecorded(objective, solver, params, self._data, None, key)
+        status = loop.run(limits, [self])
+        self._measure(loop.memo.seconds, solver.result(loop.state), last=True)
+        return {
+            "curve": self._curve,
+            "status": str(status),
+            "epochs": solver.position(loop.state, len(self._y)),
+        }
+
+    def run_kfac(self, seed: int, seconds: float, gap: float) -> dict[str, Any]:
+        from experiments import kfac_peer
+
+        self._curve, self._gap = [], gap
+        x = self._raw.images / np.float32(self._preprocessing.scale) - self._preprocessing.mean.astype(
+            np.float32
+        )
+
+        def watch(now: float, params: Any) -> bool:
+            self._measure(now, replicate(self._mesh, params), last=now >= seconds)
+            return now >= seconds
+
+        kfac_peer.run(
+            self.net, seeded_start(seed, self.net, np.float32)[0], x, self._y, self._objective.C, seed, watch
+        )
+        return {"curve": self._curve, "status": "time_limit"}
+
+    def run_cosine(
+        self, name: str, setting: dict[str, Any], seed: int, seconds: float, gap: float = math.inf
+    ) -> dict[str, Any]:
+        """The cosine ends when the time does, going by the setting's measured `speed` in epochs a second."""
+        solver = first_order(name, setting["lr"], setting["batch"])
+        solver = dataclasses.replace(solver, cosine_epochs=setting["speed"] * seconds)
+        steps = math.ceil(solver.cosine_epochs * math.ceil(len(self._y) / setting["batch"]))
+        return self.run(solver, seed, Limits(10**6, steps=steps), gap)
+
+
+def first_order(name: str, lr: float, batch: int) -> Any:
+    return snn.Adam(lr, batch_size=batch) if name == "adam" else snn.SGD(lr, 0.9, batch_size=batch)
+
+
+def speed_of(run: dict[str, Any]) -> float:
+    return run["epochs"] / run["curve"][-1]["seconds"]

@@ -1,0 +1,86 @@
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import simplenn_jax as snn
+from simplenn_jax.data.preprocessing import learn
+from simplenn_jax.runs import storage
+from tests import oracle
+from tests.cases import KEY, TINY, error, flat, stripes
+from tests.objective.test_against_oracle import EVERY_LAYER
+
+VERSION_1 = Path(__file__).with_name("version_1")
+IMAGES = np.random.default_rng(0).integers(0, 256, (40, 9, 8, 2), np.uint8)
+
+
+@pytest.fixture
+def model():
+    return snn.Model(EVERY_LAYER, snn.init_params(KEY, EVERY_LAYER), np.array(["a", "b", "c"]), learn(IMAGES))
+
+
+def test_a_model_of_every_layer_saves_predicts_and_exports(model, tmp_path):
+    model.save(tmp_path / "model.safetensors")
+    loaded = snn.load_model(tmp_path / "model.safetensors")
+    wanted = jax.nn.softmax(oracle.forward(model.net.layers, model.params, (IMAGES - IMAGES.mean(0)) / 255))
+    assert loaded.net == model.net
+    assert error(loaded.predict_proba(IMAGES), wanted) < 1e-12
+    exported = jax.export.deserialize(loaded.export().serialize())
+    assert error(exported.call(IMAGES[:7].astype(float)), wanted[:7]) < 1e-12
+
+
+def test_prediction_in_many_blocks_keeps_the_order():
+    x, params = stripes(13_001)[0], snn.init_params(KEY, TINY)
+    assert error(snn.Model(TINY, params, np.arange(3)).scores(x), snn.feedforward(TINY, params, x)) < 1e-12
+
+
+def test_top_k_accuracy(model):
+    second_choices = snn.Dataset(IMAGES, model.labels[np.argsort(-model.scores(IMAGES))[:, 1]])
+    assert [model.accuracy(second_choices, k) for k in (1, 2, 9)] == [0, 1, 1]
+
+
+def test_images_on_another_scale_get_a_warning(model):
+    with pytest.warns(snn.InputWarning, match="reaches 1 but the training data 255"):
+        model.predict(IMAGES / 255)
+
+
+def test_files_that_are_not_our_models_are_refused(model, tmp_path, monkeypatch):
+    path = tmp_path / "model.safetensors"
+    model.save(path)
+    for content in (path.read_bytes()[:-9], pickle.dumps(model.labels), b""):
+        path.write_bytes(content)
+        with pytest.raises(snn.InputError, match="not a whole simplenn-jax model"):
+            snn.load_model(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", 7)
+        model.save(path)
+    with pytest.raises(snn.InputError, match="version 7, and this release reads up to 1"):
+        snn.load_model(path)
+
+
+@pytest.mark.filterwarnings("ignore:the last bits may differ")
+@pytest.mark.parametrize("name", ["newton", "fast-newton", "sgd", "adam"])
+def test_a_run_folder_of_format_version_1_opens_and_resumes(cli, tmp_path, name):
+    shutil.copytree(VERSION_1 / name, tmp_path / "run")
+    x, y = stripes()
+    np.savez("data.npz", x=x, y=y)
+    expected = json.loads((VERSION_1 / "expected.json").read_text())[name]
+    assert error(snn.load_model("run").scores(x[:2]), np.array(expected["scores"])) < 1e-5
+    limit = "--iter_max" if name == "newton" else "--epoch_max"
+    assert cli("train", "data.npz", "--out", "run", "--resume", limit, 3)[0] == 0
+    assert error(flat(snn.load_model("run").params), np.array(expected["params_after_3"])) < 1e-3
+    assert cli("plot", "run")[0] == 0
+
+
+def test_an_exported_mat_of_format_version_1_opens():
+    x = stripes()[0][:2]
+    assert (
+        error(
+            snn.load_model(VERSION_1 / "newton.mat").scores(x), snn.load_model(VERSION_1 / "newton").scores(x)
+        )
+        < 1e-6
+    )

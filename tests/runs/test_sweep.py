@@ -1,0 +1,101 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+import simplenn_jax as snn
+from simplenn_jax import compiling
+from simplenn_jax.runs.job import Job, Options
+from simplenn_jax.runs.sweep import side_by_side
+from simplenn_jax.runs.sweep_plan import expand
+from tests.cases import write_tiny_files
+
+SWEEP = """
+seeds = 2
+parallel = {parallel}
+[train]
+data = "data.npz"
+net = "net.toml"
+solver = "sgd"
+epoch-max = 20
+C = inf
+val = 0.3
+[grid]
+lr = [1e-5, 0.1, 1e9]
+"""
+
+
+def table(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("parallel", [1, 3])
+def test_a_sweep_ranks_survives_failures_and_goes_on(cli, tmp_path, parallel):
+    write_tiny_files(tmp_path)
+    (tmp_path / "sweep.toml").write_text(SWEEP.format(parallel=parallel))
+    status, out, _ = cli("sweep", "sweep.toml", "--out", "s")
+    summary, trials = table("s/summary.csv"), table("s/trials.csv")
+    assert (status, [(float(row["lr"]), row["failed"]) for row in summary]) == (
+        0,
+        [(0.1, "0"), (1e-5, "0"), (1e9, "2")],
+    )
+    accuracies = [float(trial["val_accuracy"]) for trial in trials[:2]]
+    assert float(summary[1]["val_accuracy_mean"]) == pytest.approx(np.mean(accuracies))
+    assert float(summary[1]["val_accuracy_std"]) == pytest.approx(np.std(accuracies, ddof=1))
+    assert "+-" in out
+    assert (tmp_path / "s" / "summary.png").stat().st_size > 1000
+    assert snn.reproduce("s/trial-0003").identical
+
+    untouched, killed = (tmp_path / "s" / f"trial-000{n}" / "result.json" for n in (0, 2))
+    stamp, digest = untouched.stat().st_mtime_ns, json.loads(killed.read_text())["params_sha256"]
+    killed.unlink()
+    assert cli("sweep", "sweep.toml", "--out", "s")[0] == 0
+    assert (untouched.stat().st_mtime_ns, json.loads(killed.read_text())["params_sha256"]) == (stamp, digest)
+
+
+def test_trials_of_one_shape_compile_once_and_a_bad_one_stops_no_other(float32, tmp_path):
+    data, _, net, *_ = write_tiny_files(tmp_path)
+    spec = {"parallel": 1, "train": {"data": data, "iter_max": 2}, "grid": {"net": [net]}}
+    snn.sweep(spec, tmp_path / "first")
+    before = compiling._compile.cache_info().misses
+    rows = snn.sweep(
+        spec | {"seeds": [3, 4], "grid": {"net": ["VGG11", net], "C": [0.1, "inf"]}}, tmp_path / "second"
+    )
+    assert compiling._compile.cache_info().misses == before
+    assert [row["failed"] for row in rows] == [0, 0, 2, 2]
+    assert "shrinks to nothing" in table(tmp_path / "second" / "trials.csv")[0]["error"]
+    with pytest.raises(snn.InputError, match="other trials"):
+        snn.sweep(spec, tmp_path / "second")
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"grid": {"GNsise": [1]}}, "did you mean 'GNsize'"),
+        ({"grid": {"C": [1, -1]}}, "C must be"),
+        ({"grid": {"C": 1}}, "must be a list"),
+        ({"train": {"C": 1}, "grid": {"C": [1]}}, "two places"),
+        ({"random": {"C": {"log": [0, 1]}}, "samples": 2}, "bound of C"),
+        ({"gird": {}}, "did you mean 'grid'"),
+        ({"seeds": 1000, "grid": {"xi": [0.1] * 1000}}, "above the limit"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_trial(tmp_path, spec, message):
+    with pytest.raises(snn.InputError, match=message):
+        snn.sweep(spec, tmp_path / "s")
+    assert not (tmp_path / "s").exists()
+
+
+def test_random_search_is_seeded_and_keeps_to_its_ranges(tmp_path):
+    spaces = {"C": {"log": [1e-4, 1]}, "GNsize": {"uniform": [10, 20]}, "loss": ["mse", "cross-entropy"]}
+    trials, varied = expand({"samples": 400, "random": spaces}, tmp_path)
+    assert (trials[:9], varied) == (expand({"samples": 9, "random": spaces}, tmp_path)[0], list(spaces))
+    assert np.mean([trial["C"] < 0.01 for trial in trials]) == pytest.approx(0.5, abs=0.08)
+    assert {trial["GNsize"] for trial in trials} == set(range(10, 21))
+
+
+def test_trials_share_the_devices_only_if_one_cannot_fill_them():
+    job = Job(snn.load_dataset(), None, snn.Adam(), Options())
+    assert [side_by_side(job, devices, 5) for devices in (2, 8, 32, 256)] == [1, 1, 4, 5]

@@ -1,0 +1,83 @@
+"""The examples of the README and the manual, each page in one namespace."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import typer
+
+import simplenn_jax as snn
+from simplenn_jax.cli.app import app
+from simplenn_jax.cli.options import respell
+from simplenn_jax.data import load
+from simplenn_jax.network import presets
+from simplenn_jax.runs.sweep_plan import expand
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@pages_with("python")
+def test_python_examples_run(page, tmp_path, monkeypatch, float32):
+    # To be quick: a tenth of the sample, and two channels in each layer of CNN_4layers.
+    with np.load(load._SAMPLE_FILE) as sample:
+        np.savez(
+            tmp_path / "small.npz", **{name: array[: len(array) // 10] for name, array in sample.items()}
+        )
+    monkeypatch.setattr(load, "_SAMPLE_FILE", tmp_path / "small.npz")
+    monkeypatch.setitem(presets.PRESETS, "CNN_4layers", (3, [[2], [2]], []))
+    monkeypatch.setattr(snn, "configure", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        for block in blocks(page, "python"):
+            exec(compile(block, page.name, "exec"), namespace)
+    assert "snn" in namespace
+
+
+@pages_with("sh")
+def test_commands_have_only_real_options(page):
+    commands = typer.main.get_command(app).commands
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if match := re.search(r"\bsimplenn (.*)", line):
+            name, *arguments = respell(shlex.split(match[1], comments=True))
+            assert commands[name].make_context(name, arguments).params
+
+
+@pages_with("toml")
+def test_toml_examples_are_read(page, tmp_path):
+    for block in blocks(page, "toml"):
+        (tmp_path / "a.toml").write_text(block)
+        if "layers" in block:
+            assert snn.read_network(tmp_path / "a.toml", (28, 28, 1), 10).outputs == 10
+        else:
+            assert expand(tomllib.loads(block), tmp_path)[0]
+
+
+def test_the_api_page_lists_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert [name for name in snn.__all__ if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_links_lead_to_files():
+    links = [
+        page.parent / link
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []
