@@ -110,9 +110,8 @@ def main() -> None:
     options = common.parser("bench", __doc__)
     options.add_argument("--rounds", type=int, default=7)
     args, names, ratios = options.parse_args(), [], []
-    print(
-        f"{environment()['devices']['kind']}, {jax.device_count()} devices, JAX {jax.__version__}, PyTorch {torch_peer.torch.__version__}"
-    )
+    print(f"{environment()['devices']['kind']}, {jax.device_count()} devices")
+    print(f"JAX {jax.__version__}, PyTorch {torch_peer.torch.__version__}")
     for name, dim, count, instances in CASES:
         pairs, compiling = run_case(name, dim, count, instances, args.rounds)
         limit, flops, rows = (
@@ -137,9 +136,7 @@ def main() -> None:
             ratios.append(statistics.median(speedups))
         say_table(("microseconds an image", "ours", "PyTorch", "speed-up (range)", "of the limit"), rows)
         print(f"limit {limit:.0f} GFLOP/s; the Newton step compiled in {compiling:.1f} s\n", flush=True)
-    print(
-        "The share of the limit counts textbook FLOPs. Winograd and the stored Jacobian do fewer, so it can pass 100%."
-    )
+    print("Shares count textbook FLOPs. Winograd and the stored Jacobian do fewer, so they can pass 100%.")
     common.bar_figure(args.out / "bench.png", names, ratios, "speed-up over PyTorch", mark=1)
 
 

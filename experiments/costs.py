@@ -48,7 +48,8 @@ def growth(folder: Path) -> Rows:
 
 
 def loading(folder: Path) -> Rows:
-    script = "import sys, time, simplenn_jax as s; f = s.load_dataset; t = time.time(); f(sys.argv[1]); print(time.time() - t)"
+    script = "import sys, time, simplenn_jax as s; load = s.load_dataset; t = time.time()"
+    script += "; load(sys.argv[1]); print(time.time() - t)"
     runs = []
     for count in (60_000, 600_000):
         np.savez(folder / "data.npz", *common.sample_images(count, (28, 28, 1)))

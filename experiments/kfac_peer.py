@@ -40,7 +40,7 @@ def run(
     seed: int,
     watch: Callable[[float, Any], bool],
 ) -> None:
-    """Train until `watch(seconds, params)` returns True. The first ten steps, which compile, are off the clock."""
+    """Train until `watch(seconds, params)` returns True. Ten steps, which compile, are off the clock."""
     decay, devices = 1 / (C * len(y)), jax.local_device_count()
 
     def loss(params: Any, batch: tuple[jax.Array, jax.Array]) -> jax.Array:

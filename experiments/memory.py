@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 
+import simplenn_jax as snn
 from experiments import common
 from simplenn_jax.cli.output import say_table
+from simplenn_jax.flags import read_flags
 from simplenn_jax.memory.sizes import format_size, parse_size
+from simplenn_jax.network.description import build
+from simplenn_jax.runs.settings import solver_and_options
 
 WIDE = """layers = [
   { type = "conv", channels = 16, size = 3, padding = 1 }, { type = "tanh" }, { type = "avgpool", size = 2 },
@@ -44,10 +48,16 @@ def measure(net: str, dim: tuple[int, int, int], count: int, flags: list[Any]) -
         done = common.simplenn("train", *arguments, *flags, env={"SIMPLENN_CACHE": name})
         config = json.loads((folder / "run" / "config.json").read_text())
     return {
-        "predicted": config["predicted_peak_bytes"],
         "measured": done.peak_bytes,
         "settings": config["settings"],
+        "network": config["network"],
+        "count": count,
     }
+
+
+def predicted(result: dict[str, Any]) -> int:
+    solver, options = solver_and_options(read_flags(result["settings"]))
+    return snn.memory_report(build(result["network"]), solver, result["count"], **vars(options))["peak_bytes"]
 
 
 def main() -> None:
@@ -82,6 +92,8 @@ def main() -> None:
                 cases,
             )
         )
+    snn.configure()
+    results = [result | {"predicted": predicted(result)} for result in results]
     errors = [100 * (result["predicted"] / result["measured"] - 1) for result in results]
     rows = [
         (

@@ -47,31 +47,30 @@ def tune(name: str, data: snn.Dataset, args: argparse.Namespace, folder: Path) -
     best = max(trials, key=lambda trial: trial["accuracy"])
     # The final runs have ten ninths of the images.
     speed = 0.9 * statistics.median(trial["speed"] for trial in trials if trial["batch"] == best["batch"])
-    print(
-        f"{name}: rate {best['lr']}, batch {best['batch']}; tuning took {sum(t['seconds'] for t in trials):.0f} s",
-        flush=True,
-    )
+    cost = sum(trial["seconds"] for trial in trials)
+    print(f"{name}: rate {best['lr']}, batch {best['batch']}; tuning took {cost:.0f} s", flush=True)
     return best | {"speed": speed}
 
 
 def race(spec: str, args: argparse.Namespace, folder: Path) -> Runs:
-    data, gap, runs = common.load(spec), args.seconds / 25, {}
+    data, gap, runs = common.load(spec), args.seconds / 20, {}
     track = functools.cache(lambda: Track(data, data.test, args.net))
 
     def enter(name: str, seed: int, setting: Any) -> dict[str, Any]:
         if name in RATES:
             return track().run_cosine(name, setting, seed, args.seconds, gap)
         if name == "newton":
-            return track().run(snn.NewtonCG(), seed, Limits(args.newton_iterations), gap)
+            return track().run(snn.NewtonCG(), seed, Limits(args.newton_iterations), gap, args.newton_goal)
         if name == "kfac-jax":
             return track().run_kfac(seed, args.seconds, gap)
-        return track().run(snn.FastNewton(), seed, Limits(10**6, args.seconds), gap)
+        return track().run(snn.FastNewton(), seed, Limits(10**6, args.fast_seconds or args.seconds), gap)
 
     for name in args.solvers:
+        seeds = min(args.seeds, args.rival_seeds or args.seeds) if name != "fast-newton" else args.seeds
         setting = tune(name, data, args, folder) if name in RATES else None
         runs[name] = [
             common.remembered(folder / f"{name}-{s}.json", functools.partial(enter, name, s, setting))
-            for s in range(args.seeds)
+            for s in range(seeds)
         ]
     return runs
 
@@ -103,7 +102,9 @@ def show(runs: Runs) -> None:
             if name == "newton"
             else [(b,) for b in best]
         )
-        times = [time_to(run, *mark) for run, mark in zip(runs.get("fast-newton", []), marks, strict=False)]
+        times = [
+            time_to(run, *mark) for run, mark in zip(runs.get("fast-newton", []), itertools.cycle(marks))
+        ]
         verdict = (
             ""
             if name == "fast-newton"
@@ -159,7 +160,12 @@ def main(arguments: list[str] | None = None) -> None:
     options.add_argument("--seconds", type=float, default=200, help="for each run, except newton's")
     options.add_argument("--tune_seconds", type=float, help="for each tuning trial; by default --seconds")
     options.add_argument("--newton_iterations", type=int, default=30)
+    options.add_argument(
+        "--newton_goal", type=float, default=1.1, help="or until this test accuracy, from 0 to 1"
+    )
+    options.add_argument("--fast_seconds", type=float, help="for fast-newton; by default --seconds")
     options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--rival_seeds", type=int, help="fewer seeds for the other solvers")
     options.add_argument("--quick", action="store_true", help="one seed, tiny budgets and no kfac-jax")
     args = options.parse_args(arguments)
     if args.quick:

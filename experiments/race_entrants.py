@@ -22,7 +22,7 @@ from simplenn_jax.runs.prepare import seeded_start
 
 RATES = {"adam": (3e-4, 6e-4, 1e-3, 2e-3, 4e-3), "sgd": (0.002, 0.005, 0.01, 0.02, 0.04)}
 BATCHES = (64, 128)
-# Beyond this many images, f is measured only at every fifth point of a curve and at its end.
+# Beyond this many images, f is measured only at every sixth point of a curve and at its end.
 _CHEAP_F = 10_000
 
 
@@ -46,27 +46,32 @@ class Track(Observer):
             self._mesh, held_out.images, class_indices(held_out.labels, classes, "test"), scaling
         )
         self._curve: list[dict[str, Any]] = []
-        self._gap = math.inf
+        self._gap = self._goal = math.inf
 
-    def _measure(self, seconds: float, params: Any, last: bool = False) -> None:
+    def _measure(self, seconds: float, params: Any, f: Any = None, last: bool = False) -> None:
         if not last and seconds < self._gap * (len(self._curve) + 1):
             return
-        with_f = self._gap < math.inf and (last or len(self._y) <= _CHEAP_F or len(self._curve) % 5 == 1)
-        f = float(call(value, self._objective, params, self._data)) if with_f else None
+        with_f = self._gap < math.inf and (last or len(self._y) <= _CHEAP_F or len(self._curve) % 6 == 1)
+        f = call(value, self._objective, params, self._data) if with_f and f is None else f
         self._curve.append(
             {
                 "seconds": seconds,
-                "f": f,
+                "f": None if f is None else float(f),
                 "accuracy": float(call(score, self._objective, params, self._held)[1]),
             }
         )
 
     def ticked(self, loop: Loop) -> None:
-        self._measure(loop.memo.seconds, loop.solver.result(loop.state))
+        self._measure(loop.memo.seconds, loop.solver.result(loop.state), getattr(loop.state, "f", None))
 
-    def run(self, solver: Any, seed: int, limits: Limits, gap: float = math.inf) -> dict[str, Any]:
-        """A point about every `gap` seconds, and one at the end."""
-        self._curve, self._gap = [], gap
+    def stops(self) -> snn.Status | None:
+        return snn.Status.STOPPED if self._curve and self._curve[-1]["accuracy"] >= self._goal else None
+
+    def run(
+        self, solver: Any, seed: int, limits: Limits, gap: float = math.inf, goal: float = math.inf
+    ) -> dict[str, Any]:
+        """A point about every `gap` seconds, and one at the end, which may come at the accuracy `goal`."""
+        self._curve, self._gap, self._goal = [], gap, goal
         params, key = seeded_start(seed, self.net, np.float32)
         work = Workload(len(self._y), self._raw.dim, self._raw.images.dtype)
         objective, solver = apply_plan(

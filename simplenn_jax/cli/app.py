@@ -43,7 +43,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # Importing JAX and tracing make millions of objects that live on, which the collector would keep visiting.
+    # Imports and tracing make millions of lasting objects, which the collector would keep visiting.
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])
     if status in (1, 130):

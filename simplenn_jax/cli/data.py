@@ -31,9 +31,8 @@ def data(
         return
     test = f", and {facts['test_count']} more for testing" if facts["test_count"] else ""
     say(f"{facts['count']} images of shape {'x'.join(map(str, facts['shape']))}{test}")
-    say(
-        f"pixels run from {facts['range'][0]:g} to {facts['range'][1]:g}; training's scale is {facts['scale']:g}"
-    )
+    low, high = facts["range"]
+    say(f"pixels run from {low:g} to {high:g}; training will divide them by {facts['scale']:g}")
     say(f"{len(facts['classes'])} classes" if facts["classes"] else "no labels")
     if facts["classes"]:
         say_table(("class", "images"), [(c["label"], c["count"]) for c in facts["classes"]])

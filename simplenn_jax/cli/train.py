@@ -15,10 +15,9 @@ def _report(result: dict[str, Any], out: Path) -> None:
     from simplenn_jax.solvers.status import Status
 
     say(f"status: {result['status']} ({Status(result['status']).message})")
+    unit = "iterations" if result["settings"]["solver"] == "newton" else "epochs"
     if result["f"] is not None:
-        say(
-            f"f: {result['f']:g} after {result['iterations']} iterations or epochs and {result['seconds']:.1f} s"
-        )
+        say(f"f: {result['f']:g} after {result['iterations']} {unit} and {result['seconds']:.1f} s")
     for part in ("val", "test"):
         if result[f"{part}_accuracy"] is not None:
             say(f"{part} accuracy: {percent(result[f'{part}_accuracy'])}")

@@ -22,7 +22,8 @@ from simplenn_jax.runs.prepare import check_outputs, seeded_start
 from simplenn_jax.runs.settings import solver_and_options
 
 _SOLVERS = {"1": "newton", "2": "sgd", "3": "adam"}
-_TRAIN_OPTIONS = "s ftype gpu_use C GNsize iter_max xi CGmax lambda drop boost eta Jacobian bsize epoch_max lr decay momentum"
+_TRAIN_OPTIONS = "s ftype gpu_use C GNsize iter_max xi CGmax lambda drop boost eta Jacobian bsize"
+_TRAIN_OPTIONS += " epoch_max lr decay momentum"
 
 
 def parse_options(options: str, known: str) -> dict[str, str]:

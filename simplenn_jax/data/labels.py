@@ -22,7 +22,7 @@ def from_text(words: Sequence[str]) -> np.ndarray:
 
 def clean_labels(labels: Any) -> np.ndarray:
     """A vector of integers, booleans or text, from a row, a column or a one-hot matrix."""
-    y = np.asarray(labels)
+    y: Any = np.asarray(labels)
     if y.dtype.kind == "O":
         y = np.array(y.tolist())
     if y.dtype.kind == "S":

@@ -1,9 +1,9 @@
-"""Public data sets by name, downloaded once. The checksums are those that torchvision and CIFAR's page list."""
+"""Public data sets by name, downloaded once and checked against their published MD5 sums."""
 
 import os
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from simplenn_jax.errors import InputError, notice
 from simplenn_jax.machine import cache_folder
@@ -64,7 +64,7 @@ def fetch(name: str) -> list[Path]:
         url, present = f"{base}/{file}", (folder / file).exists()
         if not present:
             notice(f"downloading {url}")
-        downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)
+        downloader: Any = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)
         try:
             pooch.retrieve(url, f"md5:{md5}", file, folder, downloader=downloader)
         except (OSError, ValueError) as error:

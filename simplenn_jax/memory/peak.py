@@ -13,8 +13,8 @@ from simplenn_jax.solvers.newton import NewtonCG
 
 _MB = 2**20
 # Python, JAX and the compiler's working memory on CPU, which grows with the size of the programs.
-_RUNTIME = 330 * _MB
-_PER_OPERATION = 0.25 * _MB
+_RUNTIME = 350 * _MB
+_PER_OPERATION = 0.025 * _MB
 # An accelerator's context and library workspaces.
 _DEVICE_RUNTIME = 512 * _MB
 
@@ -56,11 +56,11 @@ def _demand(solver: Any, total: int) -> _Demand:
     if isinstance(solver, NewtonCG):
         passes = {"stored": 9, "linearised": 8, "recomputed": 8}[solver.product or "linearised"]
         preconditioned = solver.preconditioner is not None
-        return _Demand(passes + 2 * preconditioned, 12, 4 * preconditioned, total, solver.sample_size(total))
+        return _Demand(passes + 2 * preconditioned, 6, 4 * preconditioned, total, solver.sample_size(total))
     batch = min(solver.batch_size, total)
     if isinstance(solver, FastNewton):
-        return _Demand(11, 12, 7, batch, batch)
-    return _Demand(3, 8 if isinstance(solver, Adam) else 6, 0, batch, batch)
+        return _Demand(11, 9, 7, batch, batch)
+    return _Demand(3, 5 if isinstance(solver, Adam) else 3, 0, batch, batch)
 
 
 def predict(model: Footprint, solver: Any, work: Workload, chunk: int, devices: int) -> Peak:
@@ -88,7 +88,7 @@ def predict(model: Footprint, solver: Any, work: Workload, chunk: int, devices: 
             solver.product or "linearised"
         ]
         curvature += kept * small * -(-sample // small)
-        working = max(working, small * (model.residuals + 3 * model.largest + 2 * kept))
+        working = max(working, small * (model.residuals + 2 * model.largest + kept))
 
     runtime = _RUNTIME + _PER_OPERATION * model.operations * demand.passes if cpu else _DEVICE_RUNTIME
     state = here * (demand.copies * model.params + 3 * model.prepared) + (4 * model.params if cpu else 0)

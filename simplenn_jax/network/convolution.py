@@ -54,7 +54,9 @@ def _pooled(y: Array, winners: Array | None, size: int) -> Pooled:
 
 
 def _native(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
-    y = lax.conv_general_dilated(x, kernel, [g.stride] * 2, [(g.padding,) * 2] * 2, dimension_numbers=_LAYOUT)
+    y = lax.conv_general_dilated(
+        x, kernel, [g.stride] * 2, [(g.padding, g.padding)] * 2, dimension_numbers=_LAYOUT
+    )
     return _pooled(y, winners, g.pool)
 
 
@@ -125,7 +127,7 @@ _OUTPUTS = np.einsum("ri,cj->crij", _AT, _AT).reshape(4, 16)
 
 
 def _winograd_kernel(kernel: Array, g: Geometry) -> Array:
-    return (np.kron(_G, _G) @ kernel.reshape(9, -1)).reshape(16, *kernel.shape[2:])
+    return jnp.matmul(np.kron(_G, _G), kernel.reshape(9, -1)).reshape(16, *kernel.shape[2:])
 
 
 def _times_b(d: Any) -> list[Array]:

@@ -112,7 +112,7 @@ def declared_input(path: str | os.PathLike[str]) -> Shape | None:
 def read_network(
     path: str | os.PathLike[str], input_shape: Shape | None = None, classes: int | None = None
 ) -> Network:
-    """A .toml or .config file. In TOML, `input_shape` stands for a missing input, and `classes` for "classes"."""
+    """A .toml or .config file. In TOML, the arguments stand for a missing input and for "classes"."""
     if not _is_toml(path):
         return read_config(path)
     with naming(path):

@@ -119,8 +119,8 @@ def pick(candidates: Candidates, shape: tuple[int, ...], winners: Array | None) 
         candidates = list(candidates) if isinstance(candidates, list) else list(jnp.unstack(candidates))
         if winners is not None:
             return _select(candidates, winners.reshape(candidates[0].shape)).reshape(shape), winners
-        winners = _first_largest(lax.stop_gradient(candidates))
-        return _largest(candidates, winners).reshape(shape), winners.reshape(shape)
+        found = _first_largest(lax.stop_gradient(candidates))
+        return _largest(candidates, found).reshape(shape), found.reshape(shape)
 
 
 def pool(images: Array, size: int, stride: int, winners: Array | None = None) -> tuple[Array, Array]:

@@ -96,7 +96,9 @@ def over_chunks(
 
         def step(sums: list[Any], item: Any) -> tuple[list[Any], PyTree]:
             term, kept = one(*item)
-            return [_add(*old, new) for old, new in zip(sums, jax.tree.leaves(term), strict=True)], kept
+            return [
+                _add(total, lost, new) for (total, lost), new in zip(sums, jax.tree.leaves(term), strict=True)
+            ], kept
 
         sums, kept = lax.scan(step, zeros, (firsts, stored))
         with jax.named_scope("all_reduce"):

@@ -14,6 +14,7 @@ from jax import Array, lax
 from simplenn_jax.network.layer import PyTree, Weights
 from simplenn_jax.network.network import Network
 from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
+from simplenn_jax.objective.eigh import eigh
 from simplenn_jax.objective.examples import SHARED, Examples
 from simplenn_jax.objective.losses import hessian_sample
 from simplenn_jax.objective.objective import AXIS, Objective, loss_of, mesh_of, outputs, prepared_weights
@@ -106,10 +107,10 @@ def decompose(objective: Objective, factors: list[Any]) -> list[Any]:
         owners[index] = load.index(min(load))
         load[owners[index]] += sides[index].size * sides[index].shape[-1]
 
-    def eigh(side: Array) -> Eigen:
+    def own(side: Array) -> Eigen:
         # A dead unit's row of zeros can stall the iteration; a shift moves no eigenvector.
         shift = 1e-6 * jnp.abs(side).max() + jnp.finfo(side.dtype).tiny
-        values, vectors = jnp.linalg.eigh(side + shift * jnp.eye(side.shape[-1], dtype=side.dtype)[None])
+        values, vectors = jax.vmap(eigh)(side + shift * jnp.eye(side.shape[-1], dtype=side.dtype)[None])
         return Eigen(jnp.maximum(values - shift, 0), vectors)
 
     def skip(side: Array) -> Eigen:
@@ -117,7 +118,7 @@ def decompose(objective: Objective, factors: list[Any]) -> list[Any]:
 
     def on_device(sides: list[Array]) -> list[Eigen]:
         me = lax.axis_index(AXIS)
-        return lax.psum([lax.cond(me == owners[i], eigh, skip, side) for i, side in enumerate(sides)], AXIS)
+        return lax.psum([lax.cond(me == owners[i], own, skip, side) for i, side in enumerate(sides)], AXIS)
 
     with jax.named_scope("eigh"):
         done = iter(

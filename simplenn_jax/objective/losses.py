@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from simplenn_jax.objective.eigh import eigh
+
 Loss = Callable[[Array, Array], Array]
 
 
@@ -42,5 +44,5 @@ def hessian_sample(loss: Loss, z: Array, y: Array, key: Array) -> Array:
         p = jax.nn.softmax(z)
         u = jnp.sqrt(p) * signs
         return u - p * u.sum()
-    values, vectors = jnp.linalg.eigh(jax.hessian(loss)(z, y).reshape(z.size, z.size))
+    values, vectors = eigh(jax.hessian(loss)(z, y).reshape(z.size, z.size))
     return (vectors @ (jnp.sqrt(jnp.maximum(values, 0)) * signs.ravel())).reshape(z.shape)

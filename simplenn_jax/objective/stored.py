@@ -31,7 +31,9 @@ def keeps_own_jacobian(site: Site, weights: Weights) -> bool:
 
 
 def _contract(jacobian: PyTree, v: PyTree, pattern: str) -> Array:
-    terms = jax.tree.leaves(jax.tree.map(lambda j, leaf: jnp.einsum(pattern, j, leaf), jacobian, v))
+    terms: list[Array] = jax.tree.leaves(
+        jax.tree.map(lambda j, leaf: jnp.einsum(pattern, j, leaf), jacobian, v)
+    )
     return sum(terms[1:], terms[0])
 
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import linecache
 import re
+import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ _MOST_LINES = 8
 class Measured(NamedTuple):
     operation: Operation
     seconds: float
-    count: int
+    runs: int
 
 
 class Frame(NamedTuple):
@@ -82,20 +83,24 @@ class _Tally:
     total: float = 0.0
     own: float = 0.0
     flops: int = 0
-    # For each call site, the best witness of its count: (-depth, count).
-    sites: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    # For each call site, the (depth, runs) of each operation under it.
+    sites: dict[str, list[tuple[int, int]]] = dataclasses.field(default_factory=dict)
 
     def add(self, item: Measured, frame: Frame, innermost: bool) -> None:
         self.total += item.seconds
         self.own += item.seconds * innermost
-        self.flops += item.operation.flops * item.count
+        self.flops += item.operation.flops * item.runs
         if not item.operation.inherits:
-            # An operation outside the function's own loops runs once a call, or less if XLA hoisted it.
-            witness = (-frame.depth, item.count)
-            self.sites[frame.site] = max(witness, self.sites.get(frame.site, witness))
+            self.sites.setdefault(frame.site, []).append((frame.depth, item.runs))
 
     def calls(self, devices: int) -> int:
-        return round(sum(count for _, count in self.sites.values()) / devices)
+        """Operations outside the function's own loops run once a call. XLA moves a few, so they vote."""
+
+        def vote(operations: list[tuple[int, int]]) -> int:
+            outermost = min(operations)[0]
+            return statistics.mode(sorted(runs for depth, runs in operations if depth == outermost))
+
+        return round(sum(map(vote, self.sites.values())) / devices)
 
 
 def _lines(seconds: dict[tuple[str, int], float]) -> list[dict[str, Any]]:

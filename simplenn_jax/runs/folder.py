@@ -1,8 +1,8 @@
 """A run's folder: claiming it, and reading and writing its files."""
 
-import itertools
 import json
 import os
+import secrets
 import time
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,13 @@ CURVES = "curves.png"
 _LOCK = ".lock"
 
 
-def fresh_name(parent: Path = Path("runs")) -> Path:
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    names = (parent / (f"{stamp}-{n}" if n > 1 else stamp) for n in itertools.count(1))
-    return next(name for name in names if not name.exists())
+def fresh_name() -> Path:
+    """The suffix keeps apart runs that start in one second."""
+    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def claim(path: Path, own_file: str | None) -> filelock.BaseFileLock:
-    """Create and lock a folder. It must be empty, unless it holds `own_file`. The lock ends with the process."""
+    """Create and lock a folder that is empty or holds `own_file`. The lock ends with the process."""
 
     def check() -> None:
         used = [file.name for file in path.iterdir() if file.name != _LOCK and file.suffix != PARTIAL]

@@ -44,7 +44,7 @@ def _weights(net: Network, struct: Any, dtype: Any) -> PyTree:
         else:
             matrix = weight.T.reshape(math.prod(shape), layer.units)
             kernel = _swap_rows_and_columns(matrix, (*shape[1::-1], *shape[2:]))
-        params.append(Weights(np.ascontiguousarray(kernel), bias.reshape(kernel.shape[-1])))
+        params.append(Weights._make((np.ascontiguousarray(kernel), bias.reshape(kernel.shape[-1]))))
     return tuple(params)
 
 
@@ -94,8 +94,8 @@ def _config(net: Network) -> dict[str, list[int]]:
     def refuse() -> InputError:
         number, layer = rest[0] if rest else (len(net.layers), net.layers[-1])
         return InputError(
-            f"simpleNN cannot express layer {number} ({layer.kind}) there: it has only convolutions with ReLU "
-            "and max-pools without overlap, then dense layers with ReLU between them"
+            f"simpleNN cannot express layer {number} ({layer.kind}) there: it has only convolutions with "
+            "ReLU and max-pools without overlap, then dense layers with ReLU between them"
         )
 
     while conv := accept(Conv):

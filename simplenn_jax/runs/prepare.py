@@ -133,7 +133,7 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         data, val = data.split(val, options.seed)
     net, work = network_and_workload(job)
     model, dtype = _blank_model(job, net, data), np.dtype(np.float64 if options.float64 else np.float32)
-    training, held = _arrays(model, data, "training"), val and _arrays(model, val, "validation")
+    training, held = _arrays(model, data, "training"), _arrays(model, val, "validation") if val else None
     tested = _arrays(model, test, "test") if test else None
 
     objective, shapes = options.objective(model.net), param_shapes(model.net, dtype)

@@ -111,7 +111,7 @@ def job_from_flags(flags: Mapping[str, Any], load: Callable[..., Dataset] = load
 
 
 def recorded_job(folder: Path, config: Mapping[str, Any], flags: Mapping[str, Any], **given: Any) -> Job:
-    """The job of a run folder. `flags`, and datasets `given` as data, val or test, replace what it recorded."""
+    """The job of a run folder. `flags`, and any `given` data, val or test, replace what it recorded."""
     settings = read_flags(config["settings"])
     if "Jacobian" in flags:
         settings.pop("product", None)
@@ -125,14 +125,14 @@ def recorded_job(folder: Path, config: Mapping[str, Any], flags: Mapping[str, An
     load = functools.cache(load_dataset)
 
     def part(name: str) -> Any:
-        entry = config["data"][name]
-        if given.get(name) is not None or (entry is None and name not in flags):
+        entry = config["data"][name] or {}
+        if given.get(name) is not None or (not entry and name not in flags):
             return given.get(name)
         if share := _share(flags[name]) if name in flags else entry.get("share"):
             return share
         if name == "test" and name not in flags and entry.get("own"):
             return None
-        source = (entry or {}).get("source") or config["data"]["data"]["source"] or {}
+        source = entry.get("source") or config["data"]["data"]["source"] or {}
         if name not in flags and not entry.get("source"):
             raise InputError(
                 f"{folder}: its {name} came from Python and not from a file; pass it as `{name}`"

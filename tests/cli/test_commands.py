@@ -51,7 +51,8 @@ def test_train_then_every_command_that_takes_a_run(cli, tiny):
 def test_the_tensorflow_scripts_command_lines(cli, tiny, tmp_path):
     x, y = stripes()
     data = formats.mat(tmp_path, Z=formats.rows(x), y=y + 1)
-    arguments = "--optim SGD --lr 0.1 --loss CrossEntropy --epoch_max 30 --bsize 16 --GNsize 9 --dim 6 6 1 --net net.toml"
+    arguments = "--optim SGD --lr 0.1 --loss CrossEntropy --epoch_max 30 --bsize 16 --GNsize 9 --C 10"
+    arguments += " --dim 6 6 1 --net net.toml"
     status, _, err = cli(
         "train",
         *arguments.split(),

@@ -83,7 +83,7 @@ def test_cnn_train_prints_simplenns_log_for_the_right_images(capsys):
     log = f"initial f: N\n1{line}2{line}total_#CG: \\d+\n".replace("N", r"[-+.e\d]+")
     assert re.fullmatch(log, capsys.readouterr().out)
     f, _ = snn.value_and_grad(snn.Objective(net, C=np.inf), model.params, case["images"], indices)
-    assert model.result["f"] == pytest.approx(f, rel=1e-12)
+    assert model.result["f"] == pytest.approx(float(f), rel=1e-12)
     cnn_train(y, Z, [], [], CONFIG, "-s 3 -epoch_max 1 -ftype 0")
     assert re.fullmatch(r"1-epoch loss/batch_size: [.\d]+\n", capsys.readouterr().out)
 

@@ -107,7 +107,10 @@ def test_random_networks(net, loss, count, bsize, devices):
 
 
 def test_the_example_holds_every_layer_type():
-    assert {layer.kind for layer in EVERY_LAYER.layers} == set(LAYER_TYPES) - {"square"}
+    assert {layer.kind for layer in EVERY_LAYER.layers} == set(LAYER_TYPES) - {
+        "square",
+        "tanh",
+    }  # Tanh is nested.
 
 
 def test_float32_forms_in_a_whole_network(float32):
@@ -179,7 +182,7 @@ def test_dropout_and_augmentation_depend_on_key_and_instance_alone():
     f, gradient = snn.value_and_grad(one, params, x, y, key=KEY)
     assert error(snn.value_and_grad(split, params, x, y, key=KEY), (f, gradient)) < 1e-12
     assert snn.value_and_grad(one, params, x, y, key=jax.random.key(1))[0] != f
-    # Along the last layer alone f is quadratic, so the product is a difference of gradients under the same mask.
+    # In the last layer f is quadratic, so the product is a difference of gradients under one mask.
     v = (*jax.tree.map(jnp.zeros_like, params[:-1]), params[-1])
     moved = snn.value_and_grad(one, jax.tree.map(jnp.add, params, v), x, y, key=KEY)[1]
     for product in PRODUCTS:

@@ -83,3 +83,18 @@ def test_samples_have_the_hessian_as_covariance(loss):
     z, y = jnp.array([0.3, -1.0, 0.8]), jnp.int32(1)
     u = jax.vmap(lambda key: losses.hessian_sample(loss, z, y, key))(jax.random.split(KEY, 20_000))
     assert error(u.T @ u / len(u), jax.hessian(loss)(z, y)) < 0.02
+
+
+def test_a_wide_layer_trains_on_every_device(float32):
+    # As one batch, the blocks' eigendecompositions would deadlock with the other devices' all-reduce.
+    net, x = snn.Network((40, 40, 1), (snn.Dense(2),)), np.random.default_rng(0).normal(size=(30, 40, 40, 1))
+    fit = snn.fit(
+        snn.Objective(net),
+        snn.FastNewton(),
+        snn.init_params(KEY, net),
+        x,
+        np.arange(30) % 2,
+        key=KEY,
+        steps=9,
+    )
+    assert fit.f < fit.history[0]["f"]

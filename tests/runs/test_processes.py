@@ -65,8 +65,10 @@ def test_two_processes_survive_a_loss_and_match_one_device(cli, tmp_path):
 @pytest.mark.parametrize(
     "script",
     [
-        "import sys, simplenn_jax.cli.app as a; a.run(['train', '--help']); assert not {'jax', 'numpy'} & set(sys.modules)",
-        "import jax; old = dict(jax.config.values); from simplenn_jax import *; assert jax.config.values.items() >= old.items()",
+        "import sys, simplenn_jax.cli.app as a; a.run(['train', '--help'])"
+        "; assert not {'jax', 'numpy'} & set(sys.modules)",
+        "import jax; old = dict(jax.config.values); from simplenn_jax import *"
+        "; assert jax.config.values.items() >= old.items()",
         "import sys, simplenn_jax as s; s.load_dataset(); assert 'jax' not in sys.modules",
     ],
 )

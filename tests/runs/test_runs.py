@@ -205,5 +205,5 @@ def test_tensorboard_gets_each_record(tmp_path):
         while content:  # Each record is a length, a checksum, an event and a checksum.
             size = int.from_bytes(content[:8], "little")
             event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-            found |= {event.step: value.simple_value for value in event.summary.value if value.tag == "f"}
+            found.update((event.step, v.simple_value) for v in event.summary.value if v.tag == "f")
     assert found == {record["iteration"]: record["f"] for record in model.history}

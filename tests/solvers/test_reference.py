@@ -33,7 +33,7 @@ def test_product_and_cg(name, jacobian):
     assert error(matvec(unflatten(case["v"])), case["JTBJv"] / len(y)) < 1e-10
     shift = float(1 + 1 / (case["C"] * len(y)))
     step, info = snn.cg(lambda v: optax.tree.add_scale(matvec(v), shift, v), unflatten(-case["gradient"]))
-    assert info.steps == case["cg_iterations"]
+    assert int(info.steps) == case["cg_iterations"]
     assert error(step, case["cg_step"]) < 1e-8
 
 

@@ -154,7 +154,7 @@ def test_divergence_keeps_the_last_finite_model():
 
 def test_the_kronecker_preconditioner_saves_cg_steps():
     def steps(preconditioner):
-        solver = snn.NewtonCG(61, xi=1e-3, damping=1e-3, preconditioner=preconditioner)
+        solver = snn.NewtonCG(61, xi=1e-2, damping=1e-2, preconditioner=preconditioner)
         return snn.fit(
             snn.Objective(TINY, C=100, devices=1), solver, *tiny_problem(), key=KEY, steps=1
         ).history[0]["cg_steps"]

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -58,7 +59,7 @@ def _pixels(file: Path) -> np.ndarray:
 
 
 def _stack(files: list[Path]) -> np.ndarray:
-    images = _pixels(files[0])[None][:0]
+    images: Any = _pixels(files[0])[None][:0]
     for number, file in enumerate(files):
         pixels = _pixels(file)
         if pixels.shape[:2] != images.shape[1:3]:

@@ -24,7 +24,7 @@ class Choices(NamedTuple):
 
 
 class Raw(NamedTuple):
-    """Arrays as stored. `narrow` is as for `clean_images`; `index_base` is what a LIBSVM file was read with."""
+    """Arrays as stored. `narrow` is as for `clean_images`; `index_base` is that of a LIBSVM file."""
 
     x: Any
     y: Any

@@ -30,7 +30,7 @@ class Dense(WeightedLayer, kind="dense"):
 
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, None]:
         kernel, bias = weights
-        return x.reshape(len(x), len(kernel)) @ kernel + bias[None], None
+        return x.reshape(x.shape[0], len(kernel)) @ kernel + bias[None], None
 
     def kronecker_inputs(self, x: Array) -> Array:
         return x.reshape(len(x), 1, -1)

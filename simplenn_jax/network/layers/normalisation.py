@@ -74,7 +74,7 @@ class GroupNorm(WeightedLayer, kind="groupnorm"):
         return Weights(jnp.ones(shape[-1], dtype), jnp.zeros(shape[-1], dtype))
 
     def apply(self, params: Weights, x: Array, run: Pass) -> Array:
-        grouped = x.reshape(len(x), -1, self.groups, x.shape[-1] // self.groups)
+        grouped = x.reshape(x.shape[0], -1, self.groups, x.shape[-1] // self.groups)
         centred = grouped - grouped.mean((1, 3), keepdims=True)
         normal = centred * lax.rsqrt((centred * centred).mean((1, 3), keepdims=True) + self.epsilon)
         return run.visit(self, params, normal.reshape(x.shape))
