@@ -12,10 +12,12 @@ import numpy as np
 from simplenn_jax.compat.log import Log
 from simplenn_jax.data.images import clean_images
 from simplenn_jax.data.labels import class_indices, classes_of, clean_labels
+from simplenn_jax.data.limits import check_room
 from simplenn_jax.errors import InputError, check_choice, notice, warn
 from simplenn_jax.flags import read_flags
+from simplenn_jax.memory.layers import count
 from simplenn_jax.network.files import read_config
-from simplenn_jax.network.network import Network
+from simplenn_jax.network.network import Network, param_shapes
 from simplenn_jax.runs.fit import prepared_loop
 from simplenn_jax.runs.model import Model, load_model, scores_in_chunks
 from simplenn_jax.runs.prepare import check_outputs, seeded_start
@@ -73,6 +75,7 @@ def cnn_train(
     seed = secrets.randbelow(2**31) if seed is None else seed
     solver, settings = solver_and_options(read_flags(given | {"solver": _SOLVERS[kind], "seed": seed}))
     net, dtype = read_config(config_file), np.dtype(np.float64 if ftype == "1" else np.float32)
+    check_room([count(param_shapes(net))], dtype.itemsize, "the network")
     x, labels = _images(y, Z, net, dtype)
     classes, val = classes_of(labels), None
     check_outputs(net, classes)

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from simplenn_jax.compiling import hyperparameters
 from simplenn_jax.errors import InputError, check_choice, check_int, check_real
 from simplenn_jax.network.layer import Pass, PyTree
-from simplenn_jax.network.network import Network, check_call, prepare, scores
+from simplenn_jax.network.network import Network, check_call, param_shapes, prepare, scores
 from simplenn_jax.objective.losses import LOSSES, Loss
 
 AXIS = "data"
@@ -84,12 +84,10 @@ def chunk_size(objective: Objective) -> int:
     cpu = jax.default_backend() == "cpu"
     if not isinstance(objective.model, Network):
         return 64 if cpu else 1024
-    sizes = [math.prod(shape) for shape in objective.model.shapes]
+    activations = sum(math.prod(shape) for shape in objective.model.shapes)
     # Each chunk reads every weight and adds a whole gradient, so many weights need many images.
-    weights = sum(
-        a[-1] * b[-1] for a, b in zip(objective.model.shapes, objective.model.shapes[1:], strict=False)
-    )
-    fitting = max((2**18 if cpu else 2**26) // max(sizes), min(weights // 2**15, 64), 4)
+    weights = sum(leaf.size for leaf in jax.tree.leaves(param_shapes(objective.model)))
+    fitting = max((2**20 if cpu else 2**28) // activations, min(weights // 2**15, 64), 4)
     return min(1 << (fitting.bit_length() - 1), 256 if cpu else 2048)
 
 

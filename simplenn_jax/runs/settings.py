@@ -81,6 +81,8 @@ def _load_parts(flags: Mapping[str, Any], dim: Any, load: Callable[..., Dataset]
     reading = {name: flags.get(name) for name in READING if name in flags} | {"dim": dim and tuple(dim)}
     data = load(flags.get("data", SAMPLE), **reading)
     paths = {part: flags[part] for part in ("val", "test") if part in flags and _share(flags[part]) is None}
+    if "y_key" in flags and (Path(flags.get("data", "")).parent / flags["y_key"]).is_file():
+        del reading["y_key"]  # A file of labels belongs to the training images alone.
     parts = {part: load(path, **reading | {"dim": data.dim}) for part, path in paths.items()}
     bases = {(part.source or {}).get("index_base") for part in (data, *parts.values())}
     if {0, 1} <= bases:  # LIBSVM files share a base, and only an index 0 can prove it.

@@ -22,10 +22,11 @@ from simplenn_jax.solvers.solver import Progress, no_progress, shuffled, stream
 from simplenn_jax.solvers.status import Status, first_of
 
 # docs/fast-newton.md gives the reason for each of these.
-_SAMPLE, _MOST_PARTS = 32, 8
+_SAMPLE, _MOST_PARTS, _FACTOR_SAMPLE = 16, 16, 32
 _FACTOR_PERIOD, _FACTOR_MEMORY, _BASIS_PERIOD = 8, 10, 16
+_SETTLED_STEP, _SETTLED_SLOWDOWN = 128, 3
 _DROP, _BOOST, _FLOOR = 0.8, 1.25, 0.02
-_TRUST_EPOCHS, _TRUST_BLOCKS = 2, 100
+_TRUST_EPOCHS, _TRUST_BLOCKS = 1, 100
 _GROWTH_START, _DOUBLING_EPOCHS = 15, 4
 _AVERAGE_POWER = 10
 _WORST_RATIO, _PATIENCE = -10, 10
@@ -97,7 +98,7 @@ class FastNewton:
         count, trust = _schedule(state, blocks)
         f, size, batch = _batch(objective, state._replace(order=order), data, key, blocks, count, trust)
 
-        estimate, basis = _refresh(objective, state, batch, key)
+        estimate, basis = _refresh(objective, state._replace(order=order), data, key)
         direction = factors.precondition(objective, basis, batch.gradient, state.damping + decay + 1e-12)
         move = plane_search(objective, state.params, [direction, state.previous], batch, decay, state.damping)
 
@@ -186,17 +187,23 @@ def _batch(
     return f, size, Batch(gradient, whole, trust, sample, parts, noise)
 
 
-def _refresh(objective: Objective, state: FastNewtonState, batch: Batch, key: Array) -> tuple[Any, Any]:
+def _refresh(objective: Objective, state: FastNewtonState, data: Examples, key: Array) -> tuple[Any, Any]:
     """The running mean of the factors and its eigenbasis, each renewed when due: often at first."""
     t = state.progress.steps
 
     def updated() -> list[Any]:
-        sample = batch.sample(batch.parts - 1)
-        new = factors.estimate(objective, state.params, sample, stream(key, "curvature", t), batch.key)
+        size = min(_FACTOR_SAMPLE, data.total)
+        sample = take(
+            mesh_of(objective), data, state.order[(t * size + lax.iota(jnp.int32, size)) % data.total]
+        )
+        new = factors.estimate(
+            objective, state.params, sample, stream(key, "curvature", t), stream(key, "noise", t)
+        )
         share = jnp.maximum(1 / _FACTOR_MEMORY, 2 / (2 + t / _FACTOR_PERIOD)).astype(state.damping.dtype)
         return optax.tree.add_scale(state.factors, share, optax.tree.sub(new, state.factors))
 
     early = t & (t - 1) == 0  # 0 and the powers of two
-    estimate = lax.cond(early | (t % _FACTOR_PERIOD == 0), updated, lambda: state.factors)
-    due = early | (t % _BASIS_PERIOD == 0)
+    slowdown = jnp.where(t < _SETTLED_STEP, jnp.int32(1), _SETTLED_SLOWDOWN)
+    estimate = lax.cond(early | (t % (slowdown * _FACTOR_PERIOD) == 0), updated, lambda: state.factors)
+    due = early | (t % (slowdown * _BASIS_PERIOD) == 0)
     return estimate, lax.cond(due, lambda: factors.decompose(objective, estimate), lambda: state.basis)

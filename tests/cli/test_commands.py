@@ -181,3 +181,11 @@ def test_memory_needs_no_data(cli):
     assert sum(layer["parameters"] for layer in report["layers"]) == 143_667_240
     assert (report["fits"], report["peak_bytes"] > 224 * 224 * 3 * 10**6) == (False, True)
     assert "it does not fit" in cli(*arguments)[1]
+
+
+def test_a_file_of_labels_is_not_used_for_the_test_images(cli, tiny):
+    x, y = stripes()
+    for name, array in {"a": x, "b": y, "other": x[::-1]}.items():
+        np.save(f"{name}.npy", array)
+    status, _, err = cli("train", "a.npy", "--y_key", "b.npy", "--test", "other.npy", *tiny[1:])
+    assert (status, "other.npy: it holds no labels" in err) == (2, True)

@@ -52,7 +52,8 @@ def test_overlapping_operations_share_the_time():
 
 
 def test_a_derivative_is_counted_under_its_own_name():
-    scope = "jit(f)/CG/while/body/JTv/transpose(jvp(feedforward))/layer:conv2/jvp(feedforward)/layer:conv2/maxpooling/mul"
+    scope = "jit(f)/CG/while/body/JTv/transpose(jvp(feedforward))/layer:conv2"
+    scope += "/jvp(feedforward)/layer:conv2/maxpooling/mul"
     assert [frame.name for frame in call_stack(scope)] == ["CG", "JTv", "JTv/conv2", "maxpooling"]
 
 
