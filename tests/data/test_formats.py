@@ -172,3 +172,8 @@ def test_text_formats_keep_every_float32(tmp_path, values):
     hypothesis.assume(x.any())
     for path in (write(tmp_path / "a.csv", csv_text(x, y)), write(tmp_path / "a.t", libsvm_text(x, y))):
         assert (snn.load_dataset(path, (2, 2, 1)).images == x).all()
+
+
+def test_numbered_csv_columns_go_by_their_numbers(tmp_path):
+    path = write(tmp_path / "a.csv", "id,pixel10,pixel1,label,pixel2,pixel0\n9,4,2,7,3,1\n")
+    assert snn.load_dataset(path).images.ravel().tolist() == [1, 2, 3, 4]

@@ -3,6 +3,7 @@
 import array
 import csv
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -64,6 +65,15 @@ def _numbers(cells: list[str], number: int) -> np.ndarray:
         raise InputError(f"line {number}: the pixel {cell[:20]!r} is not a number") from None
 
 
+def _pixel_columns(names: list[str] | None, columns: list[int]) -> list[int]:
+    """Columns named like pixel0, pixel1 and so on go by their numbers; others by their places."""
+    matches = [re.fullmatch(r"(\D*)([0-9]{1,9})", names[i].strip()) for i in columns] if names else []
+    numbered = [match for match in matches if match]
+    if len(numbered) < len(columns) or len({match[1] for match in numbered}) != 1:
+        return columns
+    return [i for _, i in sorted(zip((int(match[2]) for match in numbered), columns, strict=True))]
+
+
 def read(path: Path, choices: Choices) -> Raw:
     rows = _rows(path)
     number, first = next(rows, (0, []))
@@ -74,6 +84,7 @@ def read(path: Path, choices: Choices) -> Raw:
     column = _label_column(first if named else None, len(first), choices)
     # A first column without a name, or "id", numbers the rows, as pandas and Kaggle write it.
     dropped = {column, 0 if named and first[0].strip().casefold() in ("", "id") else None} - {None}
+    columns = _pixel_columns(first if named else None, [i for i in range(len(first)) if i not in dropped])
     labels, values, count = [], array.array("f"), 0
     for number, row in rows if named else itertools.chain([(number, first)], rows):  # noqa: B020
         if len(row) != len(first):
@@ -82,9 +93,9 @@ def read(path: Path, choices: Choices) -> Raw:
             labels.append(row[column].strip())
             if not labels[-1]:
                 raise InputError(f"line {number} has no label")
-        values.frombytes(_numbers([cell for i, cell in enumerate(row) if i not in dropped], number).tobytes())
+        values.frombytes(_numbers([row[i] for i in columns], number).tobytes())
         count += 1
         if len(values) % 2**22 < len(first):
             check_room([len(values)], 4)
-    pixels = np.frombuffer(values, np.float32).reshape(count, len(first) - len(dropped))
+    pixels = np.frombuffer(values, np.float32).reshape(count, len(columns))
     return Raw(pixels, None if column is None else from_text(labels))
