@@ -1,5 +1,6 @@
 """Reading a compiled program's text: for each operation, its named scopes, source line and FLOPs."""
 
+import collections
 import math
 import re
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 _COMPUTATION = re.compile(r"(?:ENTRY )?%?([\w.\-]+) \(.*\{$")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.\-]+) = (\(.*?\)|\S+) ([\w\-]+)\((.*)")
 _CALLED = re.compile(r"(?:calls|to_apply|body|condition|\w+_computations?)=(\{[^}]*\}|%?[\w.\-]+)")
+_MOVES = ("fusion", "parameter", "constant", "broadcast", "bitcast")
 
 
 class Operation(NamedTuple):
@@ -92,13 +94,16 @@ class _Program:
         flops = {member: self._flops(member) for member in inside}
         # XLA compiles a small loop as one kernel, and then reports nothing from within it.
         container = own.opcode in ("while", "conditional", "call") and "xla_cpu_small_call" not in own.rest
-        for member in sorted(inside, key=lambda member: -flops[member]):
-            rest = self.instructions[member].rest
-            if scope := re.search(r'op_name="(jit\([^"]*)"', rest):
-                frame = re.search(r"stack_frame_id=(\d+)", rest)
-                return Operation(
-                    scope[1], frame and self._sources.get(frame[1]), sum(flops.values()), container, False
-                )
+        names = {m: re.search(r'op_name="(jit\([^"]*)"', self.instructions[m].rest) for m in inside}
+        scopes = {member: match[1] for member, match in names.items() if match}
+        working = [m for m in scopes if self.instructions[m].opcode not in _MOVES]
+        votes = collections.Counter(scopes[member].rpartition("/")[0] for member in working)
+        if scopes:
+            # A fusion counts under its matrix product, or else where most of its arithmetic comes from.
+            member = max(scopes, key=lambda m: (flops[m], votes[scopes[m].rpartition("/")[0]]))
+            frame = re.search(r"stack_frame_id=(\d+)", self.instructions[member].rest)
+            source = frame and self._sources.get(frame[1])
+            return Operation(scopes[member], source, sum(flops.values()), container, False)
         caller = self._caller.get(own.computation)
         return Operation(
             self.operation(caller).scope if caller else "", None, sum(flops.values()), container, True

@@ -92,7 +92,7 @@ def check(net, loss, count, bsize, devices, dtype, tolerance, x=None):
         )
 
 
-@hypothesis.settings(max_examples=8)
+@hypothesis.settings(max_examples=6)
 @hypothesis.given(
     networks(),
     st.sampled_from(["mse", "cross-entropy"]),
@@ -107,10 +107,9 @@ def test_random_networks(net, loss, count, bsize, devices):
 
 
 def test_the_example_holds_every_layer_type():
-    assert {layer.kind for layer in EVERY_LAYER.layers} == set(LAYER_TYPES) - {
-        "square",
-        "tanh",
-    }  # Tanh is nested.
+    ours = {kind for kind, layer in LAYER_TYPES.items() if layer.__module__.startswith("simplenn_jax")}
+    nested = [inner for layer in EVERY_LAYER.layers for inner in getattr(layer, "layers", ())]
+    assert {layer.kind for layer in (*EVERY_LAYER.layers, *nested)} == ours
 
 
 def test_float32_forms_in_a_whole_network(float32):

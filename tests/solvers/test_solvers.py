@@ -153,13 +153,17 @@ def test_divergence_keeps_the_last_finite_model():
 
 
 def test_the_kronecker_preconditioner_saves_cg_steps():
-    def steps(preconditioner):
-        solver = snn.NewtonCG(61, xi=1e-2, damping=1e-2, preconditioner=preconditioner)
-        return snn.fit(
-            snn.Objective(TINY, C=100, devices=1), solver, *tiny_problem(), key=KEY, steps=1
-        ).history[0]["cg_steps"]
+    (_, x, y), net = ridge(), snn.Network((10, 1, 1), (snn.Dense(1),))
 
-    assert steps("kronecker") < 0.7 * steps(None)
+    def steps(preconditioner):
+        solver = snn.NewtonCG(200, xi=1e-6, preconditioner=preconditioner)
+        fit = snn.fit(
+            snn.Objective(net), solver, snn.init_params(KEY, net), x[..., None, None], y, key=KEY, steps=1
+        )
+        return fit.history[0]["cg_steps"]
+
+    # For one linear layer the factors are exact.
+    assert (steps("kronecker"), steps(None) > 8) == (1, True)
 
 
 @pytest.mark.parametrize(
