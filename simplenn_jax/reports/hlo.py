@@ -112,4 +112,6 @@ class _Program:
 
 def read_operations(text: str) -> dict[str, Operation]:
     program = _Program(text)
-    return {name: program.operation(name) for name in program.instructions}
+    fused = {c for own in program.instructions.values() if own.opcode == "fusion" for c in own.called}
+    running = [name for name, own in program.instructions.items() if own.computation not in fused]
+    return {name: program.operation(name) for name in running}

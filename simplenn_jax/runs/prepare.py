@@ -47,10 +47,11 @@ def check_outputs(net: Network, labels: np.ndarray) -> None:
 
 
 def seeded_start(seed: int, net: Network, dtype: Any) -> tuple[PyTree, jax.Array]:
-    """The initial weights, and the key for everything after."""
+    """`init_params(jax.random.key(seed), net)`, and the key for everything after."""
+    key = jax.random.key(seed, impl="threefry2x32")
     with fixed_numerics():
-        init_key, key = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
-    return init_params(init_key, net, dtype), key
+        # Layers fold their small numbers into the same key.
+        return init_params(key, net, dtype), jax.random.fold_in(key, 2**31 - 1)
 
 
 def _labels(job: Job) -> np.ndarray:
