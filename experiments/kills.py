@@ -79,7 +79,7 @@ def main() -> None:
                 "--solver",
                 solver,
                 limit,
-                25,
+                10,
                 "--val",
                 0.1,
                 "--flip",

@@ -59,7 +59,7 @@ def _demand(solver: Any, total: int) -> _Demand:
         return _Demand(passes + 2 * preconditioned, 6, 4 * preconditioned, total, solver.sample_size(total))
     batch = min(solver.batch_size, total)
     if isinstance(solver, FastNewton):
-        return _Demand(11, 9, 7, batch, batch)
+        return _Demand(16, 9, 8, batch, batch)
     return _Demand(3, 5 if isinstance(solver, Adam) else 3, 0, batch, batch)
 
 
