@@ -170,7 +170,7 @@ def test_training_can_start_from_a_model(tmp_path):
 @pytest.mark.parametrize("names", [[-1.0, 7.0, 100.0], ["cat", "=1+1", "dög"]])
 def test_predictions_come_in_the_users_labels(names):
     x, y = stripes()
-    model = train(data=snn.Dataset(x, np.array(names)[y]))
+    model = train(data=snn.Dataset(x, np.array(names)[y]), val=None, shift=0, steps=12)
     assert np.mean(model.predict(x) == np.array(names)[y]) > 0.9
     assert model.predict(x[1, ..., 0]).tolist() == model.predict(x)[1:2].tolist()
 
