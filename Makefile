@@ -7,7 +7,7 @@ run: .venv/.installed  ## Train on the packaged sample
 	$(BIN)/simplenn train --solver fast-newton --epoch_max 10
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 check: .venv/.dev
 	$(BIN)/ruff check .
