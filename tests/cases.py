@@ -24,6 +24,11 @@ layers = [
 """
 
 
+def up_to(devices):
+    """On CPU the tests have three devices; a machine with one GPU has one."""
+    return min(devices, jax.device_count())
+
+
 def flat(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 

@@ -1,4 +1,4 @@
-"""Tests run in float64 on three CPU devices, and implicit promotion raises."""
+"""Tests run in float64 on three CPU devices, or on the GPUs if there are any. Implicit promotion raises."""
 
 import os
 import tempfile
@@ -11,6 +11,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["SIMPLENN_CACHE"] = os.environ.get("SIMPLENN_TEST_CACHE", _cache.name)
 # Tiny programs spend their time in LLVM's optimiser, not in running.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share a GPU.
 snn.configure(devices=3, float64=True)
 
 import hypothesis  # noqa: E402

@@ -14,7 +14,7 @@ from simplenn_jax.network.convolution import FORMS, Geometry
 from simplenn_jax.network.layer import LAYER_TYPES
 from simplenn_jax.objective.curvature import PRODUCTS
 from tests import oracle
-from tests.cases import KEY, TINY, error, flat, tiny_problem
+from tests.cases import KEY, TINY, error, flat, tiny_problem, up_to
 
 convs = st.builds(snn.Conv, st.sampled_from([2, 6]), st.integers(1, 4), st.integers(1, 3), st.integers(0, 2))
 windows = st.tuples(st.integers(1, 3), st.none() | st.integers(1, 3))
@@ -81,7 +81,7 @@ def check(net, loss, count, bsize, devices, dtype, tolerance, x=None):
     _, f, gradient, matrix = oracle.dense(
         functools.partial(oracle.forward, net.layers), params, x, y, loss, 0.5
     )
-    objective = snn.Objective(net, loss, C=0.5, bsize=bsize, devices=devices)
+    objective = snn.Objective(net, loss, C=0.5, bsize=bsize, devices=up_to(devices))
     got = snn.value_and_grad(objective, params, x, y)
     assert got[0].dtype == dtype
     assert error(got[0], f) < tolerance
@@ -175,7 +175,7 @@ def test_dropout_and_augmentation_depend_on_key_and_instance_alone():
     net = snn.Network((6, 6, 1), (*TINY.layers[:3], snn.Dropout(0.5), snn.Dense(3)))
     params, (_, x, y) = snn.init_params(KEY, net), tiny_problem(7)
     one, split = (
-        snn.Objective(net, C=np.inf, bsize=b, devices=d, augment=snn.Augment(True, 1))
+        snn.Objective(net, C=np.inf, bsize=b, devices=up_to(d), augment=snn.Augment(True, 1))
         for b, d in ((7, 1), (2, 3))
     )
     f, gradient = snn.value_and_grad(one, params, x, y, key=KEY)

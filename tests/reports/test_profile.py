@@ -13,13 +13,13 @@ import simplenn_jax as snn
 from simplenn_jax.reports.call_graph import call_stack
 from simplenn_jax.reports.hlo import read_operations
 from simplenn_jax.reports.trace import share_time
-from tests.cases import TINY, stripes, write_tiny_files
+from tests.cases import TINY, stripes, up_to, write_tiny_files
 
 
 @pytest.fixture(scope="module")
 def profile():
     with jax.enable_x64(False):
-        return snn.profile(snn.Dataset(*stripes(96)), TINY, snn.NewtonCG(48), chunk=8, devices=2, C=1)
+        return snn.profile(snn.Dataset(*stripes(96)), TINY, snn.NewtonCG(48), chunk=8, devices=up_to(2), C=1)
 
 
 def test_calls_are_counted_and_times_add_up(profile):
@@ -30,7 +30,7 @@ def test_calls_are_counted_and_times_add_up(profile):
         3,
         3,
     )
-    assert rows["Jv"]["calls"] == 3 * summary["cg_steps"]  # Three chunks on each device.
+    assert rows["Jv"]["calls"] == 48 / 8 / summary["devices"] * summary["cg_steps"]  # Chunks on a device.
     assert sum(row["self_seconds"] for row in rows.values()) == pytest.approx(summary["seconds"])
     for row in rows.values():
         assert row["total_seconds"] == pytest.approx(

@@ -35,6 +35,7 @@ def two_hosts(*arguments):
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    env["JAX_PLATFORMS"] = "cpu"  # Two processes of one job cannot share a GPU.
     job = ["--coordinator", address, "--processes", 2, "--devices", 2]
     return [spawn("train", *arguments, *job, "--process_id", number, env=env) for number in range(2)]
 

@@ -14,7 +14,7 @@ from simplenn_jax.runs import folder as files
 from simplenn_jax.runs.loop import Observer
 from simplenn_jax.runs.run import Run
 from simplenn_jax.runs.train import make_job
-from tests.cases import TINY, flat, stripes
+from tests.cases import TINY, flat, stripes, up_to
 
 pytestmark = pytest.mark.usefixtures("float32")
 DATA = snn.Dataset(*stripes(), test=snn.Dataset(*stripes(30, seed=1)))
@@ -123,9 +123,9 @@ def test_resuming_another_run_is_refused(tmp_path, change, message):
 
 
 def test_choices_made_for_the_machine_are_reused(tmp_path):
-    train(snn.NewtonCG(20, product="recomputed"), out=tmp_path, steps=1, chunk=3, devices=2)
+    train(snn.NewtonCG(20, product="recomputed"), out=tmp_path, steps=1, chunk=3, devices=up_to(2))
     settings = train(out=tmp_path, resume=True).result["settings"]
-    assert [settings[name] for name in ("product", "chunk", "devices")] == ["recomputed", 3, 2]
+    assert [settings[name] for name in ("product", "chunk", "devices")] == ["recomputed", 3, up_to(2)]
 
 
 def test_a_folder_in_use_or_not_writable_is_refused(tmp_path):

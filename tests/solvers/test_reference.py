@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import simplenn_jax as snn
-from tests.cases import KEY, error, reference
+from tests.cases import KEY, error, reference, up_to
 
 pytestmark = pytest.mark.parametrize("name", ["plain", "ragged"])
 COLUMNS = ("iteration", "f", "grad_norm", "alpha", "ratio", "lambda", "cg_steps", "actred", "prered")
@@ -43,7 +43,7 @@ def test_trajectory(name, run, product):
     case, net, unflatten, y = reference(name)
     size, damping = (len(y), 1) if run == "full" else (int(case["sub_GNsize"]), float(case["sub_lambda"]))
     solver = snn.NewtonCG(size, damping=damping, shuffle=False, product=product)
-    objective = snn.Objective(net, C=float(case["C"]), bsize=4, devices=2)
+    objective = snn.Objective(net, C=float(case["C"]), bsize=4, devices=up_to(2))
     fit = snn.fit(objective, solver, unflatten(case["params"]), case["images"], y, key=KEY, steps=6)
     log = np.array([[record[column] for column in COLUMNS] for record in fit.history])
     assert log[:, 6].tolist() == case[f"{run}_log"][:, 6].tolist()

@@ -12,7 +12,7 @@ from simplenn_jax.objective.examples import distribute
 from simplenn_jax.objective.objective import mesh_of
 from simplenn_jax.runs.fit import prepared_loop
 from simplenn_jax.runs.loop import Limits, Loop
-from tests.cases import KEY, TINY, error, flat, linear, ridge, tiny_problem
+from tests.cases import KEY, TINY, error, flat, linear, ridge, tiny_problem, up_to
 from tests.objective.test_against_oracle import EVERY_LAYER
 
 SOLVERS = [
@@ -32,7 +32,11 @@ def optimum(x, y, C):
 def test_devices_and_chunks_change_only_rounding(solver):
     one, *others = (
         snn.fit(
-            snn.Objective(TINY, C=1, bsize=bsize, devices=devices), solver, *tiny_problem(), key=KEY, steps=4
+            snn.Objective(TINY, C=1, bsize=bsize, devices=up_to(devices)),
+            solver,
+            *tiny_problem(),
+            key=KEY,
+            steps=4,
         )
         for devices, bsize in ((1, 64), (2, 4), (3, 5))
     )
@@ -268,7 +272,7 @@ def test_a_time_limit_ends_a_run_inside_an_epoch():
 
 @pytest.mark.parametrize("solver", SOLVERS[:2])
 def test_streamed_data_gives_the_same_run(solver):
-    (params, x, y), objective = tiny_problem(), snn.Objective(TINY, C=1, bsize=4, devices=2)
+    (params, x, y), objective = tiny_problem(), snn.Objective(TINY, C=1, bsize=4, devices=up_to(2))
     loop = Loop(objective, solver, params, distribute(mesh_of(objective), x, y, stream=True), None, KEY)
     assert loop.data.x is None
     held = snn.fit(objective, solver, params, x, y, key=KEY, steps=2)
