@@ -11,10 +11,10 @@ from simplenn_jax.compiling import call
 from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.data.preprocessing import learn
 from simplenn_jax.memory.peak import Workload
-from simplenn_jax.memory.plan import apply_plan, choose
 from simplenn_jax.objective.examples import distribute, replicate
 from simplenn_jax.objective.objective import mesh_of
 from simplenn_jax.objective.values import score, value
+from simplenn_jax.runs.fit import planned
 from simplenn_jax.runs.job import resolve_network
 from simplenn_jax.runs.loop import Limits, Loop, Observer
 from simplenn_jax.runs.model import scaling_of
@@ -74,9 +74,7 @@ class Track(Observer):
         self._curve, self._gap, self._goal = [], gap, goal
         params, key = seeded_start(seed, self.net, np.float32)
         work = Workload(len(self._y), self._raw.dim, self._raw.images.dtype)
-        objective, solver = apply_plan(
-            choose(self._objective, solver, params, work, None), self._objective, solver
-        )
+        objective, solver, _ = planned(self._objective, solver, params, work)
         loop = _Unrecorded(objective, solver, params, self._data, None, key)
         status = loop.run(limits, [self])
         self._measure(loop.memo.seconds, solver.result(loop.state), last=True)

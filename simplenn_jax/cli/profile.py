@@ -7,7 +7,7 @@ import typer
 
 from simplenn_jax.cli.options import Data, Json, flags_of, with_flags
 from simplenn_jax.cli.output import say, say_json, say_table, tell
-from simplenn_jax.cli.session import configure_for
+from simplenn_jax.cli.session import configure_for, exit_if_failed
 
 
 def show_profile(measured: Any, out: Path, quiet: bool) -> None:
@@ -46,15 +46,12 @@ def profile(
     from simplenn_jax.runs.folder import fresh_name
     from simplenn_jax.runs.run import Run
     from simplenn_jax.runs.settings import job_from_flags
-    from simplenn_jax.solvers.status import Status
 
     run, out = Run(shortened(job_from_flags(flags))), out or fresh_name()
     profiler = Profiler(run.loop)
-    status = Status(run.execute(out, observers=[Log(tell)]).result["status"])
+    result = run.execute(out, observers=[Log(tell)]).result
     measured = profiler.profile()
     show_profile(measured, out, quiet=as_json)
     if as_json:
         say_json(measured.summary)
-    if status.failed:
-        tell(f"error: {status.message}")
-        raise typer.Exit(1)
+    exit_if_failed(result)

@@ -1,7 +1,11 @@
-"""Starting JAX for a command."""
+"""Starting JAX for a command, and ending a command that trained."""
 
 from pathlib import Path
+from typing import Any
 
+import typer
+
+from simplenn_jax.cli.output import tell
 from simplenn_jax.errors import InputError
 from simplenn_jax.machine import configure, usable_cores
 
@@ -30,3 +34,11 @@ def configure_for(
         # Prediction may use every core, even where training must not.
         devices = max(devices, usable_cores())
     configure(devices, coordinator=coordinator, processes=processes, process_id=process_id)
+
+
+def exit_if_failed(result: dict[str, Any]) -> None:
+    from simplenn_jax.solvers.status import Status
+
+    if (status := Status(result["status"])).failed:
+        tell(f"error: {status.message}")
+        raise typer.Exit(1)

@@ -7,7 +7,7 @@ import typer
 
 from simplenn_jax.cli.options import Data, Json, flags_of, hidden, ignored, one_of, with_flags
 from simplenn_jax.cli.output import percent, say, say_json, tell
-from simplenn_jax.cli.session import configure_for, recorded_devices
+from simplenn_jax.cli.session import configure_for, exit_if_failed, recorded_devices
 from simplenn_jax.errors import InputError, naming
 
 
@@ -64,7 +64,6 @@ def train(
     from simplenn_jax.runs.run import Run, recorded_config
     from simplenn_jax.runs.settings import job_from_flags, recorded_job
     from simplenn_jax.runs.tensorboard import TensorBoard
-    from simplenn_jax.solvers.status import Status
 
     recorded, out = recorded_config(out, resume), out or fresh_name()
     run = Run(recorded_job(out, recorded, flags) if recorded else job_from_flags(flags), recorded)
@@ -88,6 +87,4 @@ def train(
 
             show_profile(measured, out, quiet=as_json)
         say_json(model.result | {"folder": str(out)}) if as_json else _report(model.result, out)
-    if (status := Status(model.result["status"])).failed:
-        tell(f"error: {status.message}")
-        raise typer.Exit(1)
+    exit_if_failed(model.result)

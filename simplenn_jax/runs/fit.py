@@ -35,6 +35,19 @@ def _checked(objective: Objective, params: PyTree, x: Any, y: Any) -> tuple[np.n
     return x, y
 
 
+def planned(
+    objective: Objective,
+    solver: Solver,
+    params: PyTree,
+    work: Workload,
+    memory: str | int | None = None,
+    matrix_free: bool = False,
+) -> tuple[Objective, Solver, dict[str, Any]]:
+    """Both with the choices that fit `memory`, and the plan. Every process gets the leader's."""
+    plan = from_leader(lambda: choose(objective, solver, params, work, memory, matrix_free))
+    return *apply_plan(plan, objective, solver), plan
+
+
 def prepared_loop(
     objective: Objective,
     solver: Solver,
@@ -48,8 +61,7 @@ def prepared_loop(
     """Plan within `memory`, and place the checked arrays on the devices."""
     x = data[0]
     work = Workload(len(x), x.shape[1:], x.dtype, held_out=0 if val is None else len(val[0]))
-    plan = from_leader(lambda: choose(objective, solver, params, work, memory, matrix_free))
-    objective, solver = apply_plan(plan, objective, solver)
+    objective, solver, plan = planned(objective, solver, params, work, memory, matrix_free)
     place = functools.partial(distribute, mesh_of(objective), stream=plan["stream"])
     return Loop(objective, solver, params, place(*data), place(*val) if val else None, key)
 

@@ -14,13 +14,12 @@ from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.errors import InputError, notice
 from simplenn_jax.memory.peak import Workload
-from simplenn_jax.memory.plan import apply_plan, choose
 from simplenn_jax.network.description import describe
 from simplenn_jax.network.layer import PyTree
 from simplenn_jax.network.network import Network, init_params, param_shapes
 from simplenn_jax.objective.examples import Examples, distribute
 from simplenn_jax.objective.objective import mesh_of
-from simplenn_jax.runs.hosts import from_leader
+from simplenn_jax.runs.fit import planned
 from simplenn_jax.runs.job import Job, resolve_network
 from simplenn_jax.runs.loop import Limits, Loop
 from simplenn_jax.runs.model import Model, params_sha256, scaling_of
@@ -138,10 +137,9 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
     tested = _arrays(model, test, "test") if test else None
 
     objective, shapes = options.objective(model.net), param_shapes(model.net, dtype)
-    plan = from_leader(
-        lambda: choose(objective, job.solver, shapes, work, options.memory, options.matrix_free)
+    objective, solver, plan = planned(
+        objective, job.solver, shapes, work, options.memory, options.matrix_free
     )
-    objective, solver = apply_plan(plan, objective, job.solver)
     if isinstance(solver, NewtonCG):
         solver = dataclasses.replace(solver, GNsize=solver.sample_size(len(data)))
     mesh, scale = mesh_of(objective), model.preprocessing and model.preprocessing.scale

@@ -14,7 +14,7 @@ from simplenn_jax.errors import InputError, naming, notice, warn
 from simplenn_jax.runs import checkpoint
 from simplenn_jax.runs import folder as files
 from simplenn_jax.runs.curves import draw_run
-from simplenn_jax.runs.hosts import from_leader, is_leader, largest, leaders_bytes
+from simplenn_jax.runs.hosts import from_leader, largest, leaders_bytes
 from simplenn_jax.runs.interrupts import Interrupts
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.loop import Loop, Observer, Record
@@ -40,6 +40,7 @@ class Run(Observer):
         with jax.enable_x64(self._float64):
             self.loop, self.limits, self._model, self._test, self.config = prepare(job, recorded)
         self._folder: Path | None = None
+        self._saved_best: Any = None
         leaders = from_leader(lambda: self.config)
         changes = changes_of_run(leaders, self.config)
         if largest(len(changes))[0]:
@@ -142,7 +143,9 @@ class Run(Observer):
         self._save_checkpoint()
         if self._folder is not None:
             files.write_metrics(self._folder, loop.memo.history)
-            self._best().save(self._folder / files.MODEL)
+            if loop.memo.best is not self._saved_best:
+                self._best().save(self._folder / files.MODEL)
+                self._saved_best = loop.memo.best
 
     def _conclude(self, status: Status, f: float | None = None, test_accuracy: float | None = None) -> Model:
         memo, f = self.loop.memo, self.loop.memo.f if f is None else f
@@ -159,7 +162,7 @@ class Run(Observer):
             "settings": self.config["settings"],
         }
         model = dataclasses.replace(self._best(), result=result, history=memo.history)
-        if self._folder is not None and is_leader():
+        if self._folder is not None:
             try:
                 files.write_metrics(self._folder, memo.history)
                 model.save(self._folder / files.MODEL)
