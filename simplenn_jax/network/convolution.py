@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from simplenn_jax.network import winograd
 from simplenn_jax.network.windows import (
     pad_to,
     padding_and_phiZ,
@@ -119,36 +119,11 @@ def _tiles(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Poole
     return (y.reshape(shape), None) if g.pool == 1 else pick(jnp.split(y, g.pool**2, 1), shape, winners)
 
 
-# Winograd's F(2x2, 3x3) (Lavin and Gray, 2016): a 4x4 tile d gives the 2x2 outputs
-# A'[(G w G') * (B' d B)]A with 16 products in place of 36. Those outputs are one pooling window.
-_G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
-_AT = np.array([[1, 1, 1, 0], [0, 1, -1, -1]], np.float32)
-_OUTPUTS = np.einsum("ri,cj->crij", _AT, _AT).reshape(4, 16)
-
-
-def _winograd_kernel(kernel: Array, g: Geometry) -> Array:
-    return jnp.matmul(np.kron(_G, _G), kernel.reshape(9, -1)).reshape(16, *kernel.shape[2:])
-
-
-def _times_b(d: Any) -> list[Array]:
-    return [lax.sub(d[0], d[2]), lax.add(d[1], d[2]), lax.sub(d[2], d[1]), lax.sub(d[1], d[3])]
-
-
-@jax.jit
-def _winograd_tiles(padded: Array) -> Array:
-    by_column = [_times_b(column) for column in zip(*shifted_views(padded, 4, 2), strict=True)]
-    return jnp.stack([entry for row in zip(*by_column, strict=True) for entry in _times_b(row)])
-
-
 def _winograd(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    """For 3x3 filters. The outputs of one tile are one 2x2 pooling window."""
     n, (rows, columns) = len(x), g.output(x)
     down, across = (rows, columns) if g.pool == 2 else (-(-rows // 2), -(-columns // 2))
-    with jax.named_scope("padding_and_phiZ"):
-        tiles = _winograd_tiles(pad_to(x, g.padding, 2 * down + 2, 2 * across + 2))
-    products = tiles.reshape(16, -1, x.shape[-1]) @ kernel
-    # As sums, XLA would recompute the output transform inside each of its 16 consumers going backward.
-    # It would make such sums of this product, too, if it could see through the barrier.
-    y = lax.optimization_barrier(_OUTPUTS @ products.reshape(16, -1))
+    y = winograd.tile_outputs(kernel, x, g.padding, down, across)
     if g.pool == 2:
         return pick(y, (n, rows, columns, -1), winners)
     y = y.reshape(2, 2, n, down, across, -1).transpose(2, 3, 1, 4, 0, 5)
@@ -159,7 +134,7 @@ FORMS = {
     "native": Form(lambda kernel, g: kernel, _native),
     "patches": Form(lambda kernel, g: kernel, _patches),
     "tiles": Form(_tile_kernel, _tiles),
-    "winograd": Form(_winograd_kernel, _winograd),
+    "winograd": Form(lambda kernel, g: winograd.transformed_kernel(kernel), _winograd),
 }
 
 

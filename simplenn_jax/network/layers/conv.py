@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.errors import check_int
-from simplenn_jax.network.convolution import Geometry, choose_form
+from simplenn_jax.network.convolution import FORMS, Geometry, choose_form
 from simplenn_jax.network.layer import Identity, Layer, Shape, WeightedLayer, Weights, he_normal, image_shape
 from simplenn_jax.network.layers.activations import Relu
 from simplenn_jax.network.layers.pooling import MaxPool
+from simplenn_jax.network.linear import transposed_once
 from simplenn_jax.network.windows import MAX_WINDOW, padding_and_phiZ, window_counts, won
 
 
@@ -53,7 +54,8 @@ class Conv(WeightedLayer, kind="conv"):
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
         form = choose_form(self.geometry, x.shape[-1], x.dtype)
         y, winners = form.apply(weights.kernel, x, winners, self.geometry)
-        return y + weights.bias[None, None, None], winners
+        y += weights.bias[None, None, None]
+        return y if form is FORMS["native"] else transposed_once(y), winners
 
     def fused(self, following: Sequence[Layer]) -> tuple[Layer, ...]:
         # Pooling commutes with the bias and with ReLU, so doing it first leaves them less to do.
