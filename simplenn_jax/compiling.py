@@ -55,16 +55,21 @@ def _abstract(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
 
 
-def _cpu_options() -> dict[str, Any]:
-    # Before 0.11, this pass removes each `optimization_barrier` before fusion, where we need them.
-    barriers = {"xla_disable_hlo_passes": "cse_barrier_expander"} if jax.__version_info__ < (0, 11) else {}
-    return {**xla_cpu_options(), **barriers}
+def _cpu_options(args: tuple[Any, ...]) -> dict[str, Any]:
+    options: dict[str, Any] = dict(xla_cpu_options())
+    if jax.__version_info__ < (0, 11):
+        # This pass would remove each `optimization_barrier` before fusion, where we need them.
+        options["xla_disable_hlo_passes"] = "cse_barrier_expander"
+    if any(getattr(argument, "low_memory", False) for argument in args):
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""  # See `backlog` in memory/peak.py.
+    return options
 
 
 @functools.lru_cache(maxsize=48)
 def _compile(function: Callable[..., Any], tree: Any, leaves: tuple[Any, ...], _settings: Any) -> Any:
-    lowered = jax.jit(function).lower(*jax.tree.unflatten(tree, leaves))
-    return lowered.compile(_cpu_options() if jax.default_backend() == "cpu" else None)
+    args = jax.tree.unflatten(tree, leaves)
+    lowered = jax.jit(function).lower(*args)
+    return lowered.compile(_cpu_options(args) if jax.default_backend() == "cpu" else None)
 
 
 def executable(function: Callable[..., T], *args: Any) -> Callable[..., T]:

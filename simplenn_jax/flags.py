@@ -48,7 +48,7 @@ FLAGS = {
     "Jacobian": Flag(int, "newton: 1 stores the Jacobian; 0 takes the better matrix-free product."),
     "product": Flag(str, "newton: stored, linearised or recomputed. Default: the fastest that fits."),
     "preconditioner": Flag(str, "newton: kronecker. Default none."),
-    "first_batch": Flag(int, "fast-newton: the first batch size. Default 256."),
+    "first_batch": Flag(int, "fast-newton: the first batch size. Default 128."),
     "epoch_max": Flag(int, "Epochs. Default 500 for sgd and adam, and 30 for fast-newton."),
     "lr": Flag(float, "sgd, adam: the learning rate. Default 0.01 and 0.001."),
     "momentum": Flag(float, "sgd. Default 0."),
@@ -58,6 +58,7 @@ FLAGS = {
     "chunk": Flag(int, "The chunk size, for any solver."),
     "memory": Flag(str, "A budget such as 2GB. Default: what is free."),
     "stream": Flag(bool, "Keep the images in the host's memory, even if they fit the accelerator's."),
+    "low_memory": Flag(bool, "On CPU, take slower matrix products that leave no backlog, even if it fits."),
     "devices": Flag(int, "Devices to use. Default: every accelerator, or one CPU device a core."),
     "time_max": Flag(float, "Stop after this many seconds of training."),
 }

@@ -27,6 +27,8 @@ def _show(report: dict[str, Any]) -> None:
     say_table(("the run", "memory"), [(name, format_size(size)) for name, size in parts])
     if report["product"]:
         say(f"product: {report['product']}")
+    if report["low_memory"]:
+        say("with --low_memory")
     if not report["fits"]:
         say(f"it does not fit: {report['advice']}")
 

@@ -34,8 +34,11 @@ class ProgressBar(Observer):
         if not self._bar.disable:
             self._bar.stop()
 
-    def begun(self, loop: Loop) -> None:
+    def compiled(self, loop: Loop) -> None:
         tell(f"compiled in {loop.compile_seconds:.1f} s; training")
+        self._bar.update(self._task, description=loop.solver.name)
+
+    def begun(self, loop: Loop) -> None:
         self.ticked(loop)
 
     def ticked(self, loop: Loop) -> None:

@@ -18,7 +18,7 @@ from simplenn_jax.objective.stored import keeps_own_jacobian
 
 
 class Footprint(NamedTuple):
-    """Bytes, except for the two counts at the end.
+    """Bytes, except for the three counts at the end.
 
     Attributes:
         params: One copy of the weights.
@@ -28,6 +28,7 @@ class Footprint(NamedTuple):
         stored: What the stored Jacobian keeps for one instance.
         largest: The largest array that one instance passes through.
         operations: The size of the traced linearisation, which the compiler's memory follows.
+        matrices: The weights with two axes or more.
     """
 
     params: int
@@ -37,6 +38,7 @@ class Footprint(NamedTuple):
     stored: int
     largest: int
     operations: int
+    matrices: int
     outputs: int
 
 
@@ -46,6 +48,9 @@ def _bytes(tree: PyTree) -> int:
 
 def _equations(jaxpr: Any) -> Iterator[Any]:
     yield from jaxpr.eqns
+    for equation in jaxpr.eqns:
+        if forward := equation.params.get("forward"):  # A `linear_map`
+            yield from _equations(jax.make_jaxpr(forward)(equation.invars[0].aval).jaxpr)
     for inner in jax.extend.core.subjaxprs(jaxpr):
         yield from _equations(inner)
 
@@ -86,7 +91,7 @@ def _footprint(model: Any, tree: Any, leaves: tuple[Any, ...], instance: jax.Sha
     if isinstance(model, Network):
         factors, stored = _curvature_bytes(model, params, z.dtype.itemsize)
     sizes = _bytes(params), _bytes(prepared), factors, _bytes(residuals), stored, largest
-    return Footprint(*sizes, len(equations), z.size)
+    return Footprint(*sizes, len(equations), sum(leaf.ndim > 1 for leaf in leaves), z.size)
 
 
 def footprint(objective: Objective, params: PyTree, shape: tuple[int, ...], dtype: Any) -> Footprint:

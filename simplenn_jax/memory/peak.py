@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from simplenn_jax.machine import usable_cores
 from simplenn_jax.memory.footprint import Footprint
 from simplenn_jax.solvers.fast_newton import FastNewton
 from simplenn_jax.solvers.first_order import Adam
@@ -17,6 +18,9 @@ _RUNTIME = 350 * _MB
 _PER_OPERATION = 0.025 * _MB
 # An accelerator's context and library workspaces.
 _DEVICE_RUNTIME = 512 * _MB
+# The backlog of one weight matrix in one chunk's gradient.
+_PER_MATRIX = 2400
+USUAL_CG_STEPS = 30
 
 
 class Workload(NamedTuple):
@@ -61,6 +65,23 @@ def _demand(solver: Any, total: int) -> _Demand:
     if isinstance(solver, FastNewton):
         return _Demand(16, 9, 8, batch, batch)
     return _Demand(3, 5 if isinstance(solver, Adam) else 3, 0, batch, batch)
+
+
+def backlog(model: Footprint, solver: Any, work: Workload, chunk: int, devices: int, cg_steps: float) -> int:
+    """The most that XLA's fastest matrix products (YNNPACK) leave behind in one program on CPU.
+
+    Each queues a task for helper threads. While every core runs a device there is no helper, and the
+    tasks stay until the program ends.
+    """
+    if jax.default_backend() != "cpu" or devices // jax.process_count() < usable_cores():
+        return 0
+    gradients = work.instances / 3  # An epoch's f is the longest program of the mini-batch solvers.
+    if isinstance(solver, NewtonCG):
+        product = {"stored": 2 / 3, "recomputed": 5 / 3}.get(solver.product or "", 4 / 3)
+        gradients = work.instances + min(cg_steps, solver.CGmax) * product * solver.sample_size(
+            work.instances
+        )
+    return int(_PER_MATRIX * model.matrices * gradients / chunk / jax.process_count())
 
 
 def predict(model: Footprint, solver: Any, work: Workload, chunk: int, devices: int) -> Peak:

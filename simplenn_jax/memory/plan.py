@@ -1,6 +1,8 @@
 """Choosing the chunk size and the product's form: the fastest that fit, by rule and never by timing."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +11,7 @@ import psutil
 
 from simplenn_jax.errors import InputError
 from simplenn_jax.memory.footprint import Footprint, footprint
-from simplenn_jax.memory.peak import Peak, Workload, predict
+from simplenn_jax.memory.peak import USUAL_CG_STEPS, Peak, Workload, backlog, predict
 from simplenn_jax.memory.sizes import format_size, host_free, parse_size
 from simplenn_jax.network.layer import PyTree
 from simplenn_jax.network.network import Network
@@ -57,32 +59,33 @@ def _with_product(solver: Any, product: str | None) -> Any:
 def candidates(
     objective: Objective, solver: Any, params: PyTree, work: Workload, matrix_free: bool
 ) -> Iterator[tuple[dict[str, Any], Peak]]:
-    """Each plan with its peak, fastest first. A smaller chunk costs less time than a slower product."""
+    """Each plan with its peak, fastest first. A smaller chunk costs less time than a slower product.
+
+    `most_bytes` is the peak if CG takes all the steps that it may.
+    """
     model, devices = footprint(objective, params, work.shape, work.dtype), mesh_of(objective).size
     best = chunk_size(objective)
     chunks = [best >> halvings for halvings in range(1 if objective.bsize else best.bit_length())]
     streams = [work.stream] if work.stream or jax.default_backend() == "cpu" else [False, True]
-    for stream in streams:
-        for sizes in (chunks[:2], chunks[2:]):
-            for product in _products(objective, solver, model, matrix_free):
-                for chunk in sizes:
-                    peak = predict(
-                        model, _with_product(solver, product), work._replace(stream=stream), chunk, devices
-                    )
-                    yield (
-                        {"chunk": chunk, "product": product, "stream": stream, "peak_bytes": peak.total},
-                        peak,
-                    )
+    products = _products(objective, solver, model, matrix_free)
+    for stream, sizes, product in itertools.product(streams, (chunks[:2], chunks[2:]), products):
+        for chunk, low_memory in itertools.product(sizes, sorted({objective.low_memory, True})):
+            run = model, _with_product(solver, product), work._replace(stream=stream), chunk, devices
+            usual, most = (0 if low_memory else backlog(*run, steps) for steps in (USUAL_CG_STEPS, math.inf))
+            peak = predict(*run)
+            plan = {"chunk": chunk, "product": product, "stream": stream, "low_memory": low_memory}
+            plan |= {"peak_bytes": peak.total + usual, "most_bytes": peak.total + most}
+            yield plan, peak._replace(runtime=peak.runtime + usual)
 
 
 def best_plan(plans: Iterator[tuple[dict[str, Any], Peak]], budget: int) -> tuple[dict[str, Any], Peak, bool]:
     """The first plan that fits, or else the smallest; and whether it fits."""
     tried = []
     for plan, peak in plans:
-        if peak.total <= budget * (1 - MARGIN):
+        if plan["most_bytes"] <= budget * (1 - MARGIN):
             return plan, peak, True
         tried.append((plan, peak))
-    return *min(tried, key=lambda pair: pair[1].total), False
+    return *min(tried, key=lambda pair: pair[0]["most_bytes"]), False
 
 
 def budget_of(memory: str | int | None) -> int:
@@ -117,4 +120,5 @@ def choose(
 
 
 def apply_plan(plan: Mapping[str, Any], objective: Objective, solver: Any) -> tuple[Objective, Any]:
-    return dataclasses.replace(objective, bsize=plan["chunk"]), _with_product(solver, plan["product"])
+    objective = dataclasses.replace(objective, bsize=plan["chunk"], low_memory=plan["low_memory"])
+    return objective, _with_product(solver, plan["product"])

@@ -32,6 +32,8 @@ class Layer:
     """Subclass with `kind="name"` and define `apply`; files, solvers and reports then know the layer."""
 
     kind: ClassVar[str]
+    # Whether it has no weights, and scaling an input channel by s > 0 just scales that output channel by s.
+    homogeneous: ClassVar[bool] = False
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:

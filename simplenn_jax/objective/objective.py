@@ -33,6 +33,7 @@ class Objective:
         bsize: Instances that a device works on at once. It changes speed, memory and rounding only.
         devices: How many devices share the data, or a tuple of them; by default all.
         augment: An `Augment`, or any `(key, x) -> x` of one instance, applied in training.
+        low_memory: On CPU, slower matrix products, whose memory does not grow during a long program.
     """
 
     model: Network | Callable[[PyTree, Array], Array]
@@ -41,6 +42,7 @@ class Objective:
     bsize: int | None = None
     devices: int | tuple[Any, ...] | None = None
     augment: Callable[[Array, Array], Array] | None = None
+    low_memory: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.model):

@@ -43,6 +43,7 @@ class Options:
     devices: Any = None
     memory: str | int | None = None
     stream: bool = False
+    low_memory: bool = False
     matrix_free: bool = False
 
     def __post_init__(self) -> None:
@@ -62,7 +63,7 @@ class Options:
         if self.shift >= min(net.input_shape[:2]):
             raise InputError(f"a shift of {self.shift} moves images of shape {net.input_shape} out of sight")
         augment = Augment(self.flip, self.shift) if self.flip or self.shift else None
-        return Objective(net, self.loss, self.C, self.chunk, self.devices, augment)
+        return Objective(net, self.loss, self.C, self.chunk, self.devices, augment, self.low_memory)
 
     def limits(self, solver: Solver) -> Limits:
         return Limits(_DEFAULT_STEPS[solver.name] if self.steps is None else self.steps, self.time_max)

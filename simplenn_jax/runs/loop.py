@@ -67,8 +67,11 @@ class Memo:
 class Observer:
     """Override what you need."""
 
+    def compiled(self, loop: "Loop") -> None:
+        """The programs are ready, and training starts now."""
+
     def begun(self, loop: "Loop") -> None:
-        """The programs are compiled and the first state exists."""
+        """The first state exists."""
 
     def ticked(self, loop: "Loop") -> None:
         """Some steps were taken."""
@@ -151,12 +154,15 @@ class Loop:
 
     def run(self, limits: Limits, observers: Sequence[Observer] = ()) -> Status:
         """Go on from `state`, or from the start, until the solver, a limit or an observer says stop."""
+        state = self.state_shapes()
+        program = self._compile(
+            advance, self.solver, self.objective, state, self.data, self._key, np.int32(0)
+        )
+        for observer in observers:
+            observer.compiled(self)
         if self.state is None:
             args = self._start_args()
             self.state, self.memo.seconds = self.execute(self._compile(start, *args), *args)
-        program = self._compile(
-            advance, self.solver, self.objective, self.state, self.data, self._key, np.int32(0)
-        )
         for observer in observers:
             observer.begun(self)
         while True:

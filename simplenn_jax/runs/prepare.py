@@ -110,7 +110,8 @@ def _arrays(model: Model, data: Dataset, part: str) -> tuple[np.ndarray, np.ndar
 def _with_recorded_choices(job: Job, settings: Mapping[str, Any]) -> Job:
     """What the user left to the machine stays as the run first chose it."""
     options, solver = job.options, job.solver
-    chosen = {name: getattr(options, name) or settings[name] for name in ("chunk", "devices", "stream")}
+    names = [name for name in ("chunk", "devices", "stream", "low_memory") if name in settings]
+    chosen = {name: getattr(options, name) or settings[name] for name in names}
     stored = settings.get("product") == "stored"
     if isinstance(solver, NewtonCG) and solver.product is None and not (stored and options.matrix_free):
         solver = dataclasses.replace(solver, product=settings.get("product"))
@@ -143,9 +144,8 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
     if isinstance(solver, NewtonCG):
         solver = dataclasses.replace(solver, GNsize=solver.sample_size(len(data)))
     mesh, scale = mesh_of(objective), model.preprocessing and model.preprocessing.scale
-    resolved = dataclasses.replace(
-        options, chunk=plan["chunk"], devices=mesh.size, stream=plan["stream"], scale=scale
-    )
+    chosen = {name: plan[name] for name in ("chunk", "stream", "low_memory")}
+    resolved = dataclasses.replace(options, devices=mesh.size, scale=scale, **chosen)
     config = {
         "settings": to_settings(solver, resolved),
         "network": describe(model.net),

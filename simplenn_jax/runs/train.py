@@ -54,7 +54,7 @@ def train(
         callback: Gets each record of the history; returning True stops the run.
         tensorboard: Also write scalars under `out`.
         **options: `steps` (iterations or epochs), and the flags `loss`, `C`, `seed`, `time_max`,
-            `float64`, `scale`, `flip`, `shift`, `chunk`, `devices`, `memory` and `stream`.
+            `float64`, `scale`, `flip`, `shift`, `chunk`, `devices`, `memory`, `low_memory` and `stream`.
     """
     folder = None if out is None else Path(out)
     observers: list[Observer] = [TensorBoard(folder)] if tensorboard else []

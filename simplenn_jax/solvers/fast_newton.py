@@ -11,7 +11,9 @@ from jax import Array, lax
 
 from simplenn_jax.compiling import hyperparameters
 from simplenn_jax.errors import check_int, check_real
+from simplenn_jax.network.balance import balanced
 from simplenn_jax.network.layer import PyTree
+from simplenn_jax.network.network import Network
 from simplenn_jax.objective import factors
 from simplenn_jax.objective.examples import Examples, take
 from simplenn_jax.objective.objective import Objective, dtype_of, mesh_of
@@ -22,11 +24,11 @@ from simplenn_jax.solvers.solver import Progress, no_progress, shuffled, stream
 from simplenn_jax.solvers.status import Status, first_of
 
 # docs/fast-newton.md gives the reason for each of these.
-_SAMPLE, _MOST_PARTS, _FACTOR_SAMPLE = 16, 16, 32
-_FACTOR_PERIOD, _FACTOR_MEMORY, _BASIS_PERIOD = 8, 10, 16
-_SETTLED_STEP, _SETTLED_SLOWDOWN = 128, 3
+_SAMPLE, _MOST_PARTS, _FACTOR_SAMPLE = 8, 32, 32
+_FACTOR_PERIOD, _FACTOR_MEMORY, _BASIS_PERIOD = 16, 10, 32
+_SETTLED_STEP, _SETTLED_SLOWDOWN = 256, 3
 _DROP, _BOOST, _FLOOR = 0.8, 1.25, 0.02
-_TRUST_EPOCHS, _TRUST_BLOCKS = 1, 100
+_TRUST_EPOCHS, _TRUST_BLOCKS = 1, 200
 _GROWTH_START, _DOUBLING_EPOCHS = 15, 4
 _AVERAGE_POWER = 10
 _WORST_RATIO, _PATIENCE = -10, 10
@@ -39,6 +41,7 @@ class FastNewtonState(NamedTuple):
     factors: list[Any]
     basis: list[Any]
     damping: Array
+    stiffness: Array
     order: Array
     block: Array
     rejections: Array
@@ -66,7 +69,7 @@ class FastNewton:
     name: ClassVar[str] = "fast-newton"
 
     damping: float = 1.0
-    batch_size: int = 256
+    batch_size: int = 128
 
     def __post_init__(self) -> None:
         check_real("lambda (the damping)", self.damping, "[0, inf)")
@@ -84,9 +87,20 @@ class FastNewton:
             jnp.zeros(data.total, jnp.int32),
             jnp.int32(0),
         )
-        previous = optax.tree.zeros_like(params)
+        previous, stiffness = optax.tree.zeros_like((params, damping))
         return FastNewtonState(
-            params, params, previous, estimate, basis, damping, order, zero, zero, zero, no_progress()
+            params,
+            params,
+            previous,
+            estimate,
+            basis,
+            damping,
+            stiffness,
+            order,
+            zero,
+            zero,
+            zero,
+            no_progress(),
         )
 
     def step(
@@ -100,7 +114,8 @@ class FastNewton:
 
         estimate, basis = _refresh(objective, state._replace(order=order), data, key)
         direction = factors.precondition(objective, basis, batch.gradient, state.damping + decay + 1e-12)
-        move = plane_search(objective, state.params, [direction, state.previous], batch, decay, state.damping)
+        directions = [direction, state.previous]
+        move = plane_search(objective, state.params, directions, batch, decay, state.damping, state.stiffness)
 
         with jax.named_scope("update"):
             rejected = ~(move.ratio > _WORST_RATIO)
@@ -110,6 +125,9 @@ class FastNewton:
             damping = jnp.maximum(damping, _FLOOR * (1 - (count / blocks).astype(f.dtype)))
             share = jnp.where(batch.whole, 1, (_AVERAGE_POWER + 1) / (t.astype(f.dtype) + 1 + _AVERAGE_POWER))
             average = optax.tree.add_scale(state.average, share, optax.tree.sub(params, state.average))
+            stiffness = jnp.where(rejected, 0, move.stiffness)
+            if isinstance(objective.model, Network):
+                params, average, step = balanced(objective.model, params, average, step)
 
         grad_norm = jnp.sqrt(dot(batch.gradient, batch.gradient))
         flat = batch.whole & (jnp.abs(move.predicted) <= jnp.finfo(f.dtype).eps * jnp.abs(f))
@@ -123,7 +141,18 @@ class FastNewton:
         ended, block = jnp.divmod(state.block + count, blocks)
         progress = Progress(t + 1, epoch + ended, status)
         new = FastNewtonState(
-            params, average, step, estimate, basis, damping, order, block, rejections, flats, progress
+            params,
+            average,
+            step,
+            estimate,
+            basis,
+            damping,
+            stiffness,
+            order,
+            block,
+            rejections,
+            flats,
+            progress,
         )
         return new, FastNewtonInfo(grad_norm, jnp.where(rejected, 0, move.ratio), damping, size)
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.memory import plan
+from simplenn_jax.compiling import executable
+from simplenn_jax.memory import peak, plan
 from simplenn_jax.memory.footprint import footprint
 from simplenn_jax.memory.peak import Workload
 from simplenn_jax.memory.sizes import host_free, parse_size
@@ -52,6 +53,29 @@ def test_a_smaller_budget_takes_a_leaner_plan_and_then_none():
     assert "the limit is 100 MB" in hopeless["advice"]
     fixed = snn.memory_report(CNN, snn.NewtonCG(product="stored"), instances=200_000, memory="1.1GB")
     assert "lower --GNsize" in fixed["advice"]
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU products leave a backlog")
+def test_the_backlog_is_predicted_and_avoided_where_it_may_not_fit(monkeypatch):
+    def report(CGmax, **options):
+        return snn.memory_report(CNN, snn.NewtonCG(CGmax=CGmax), 60_000, memory="2GB", **options)
+
+    monkeypatch.setattr(peak, "usable_cores", jax.device_count)
+    short, long, forced = report(30), report(1000), report(30, low_memory=True)
+    assert [(r["product"], r["low_memory"]) for r in (short, long)] == [("stored", False), ("stored", True)]
+    assert forced["peak_bytes"] == long["peak_bytes"] < short["peak_bytes"] - 2**27
+    monkeypatch.setattr(peak, "usable_cores", lambda: jax.device_count() + 1)
+    assert report(1000)["low_memory"] is False
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU products leave a backlog")
+def test_low_memory_compiles_without_the_products_that_leave_a_backlog():
+    def square(objective, x):
+        return x @ x
+
+    x = np.ones((256, 256), np.float32)
+    texts = [executable(square, snn.Objective(TINY, low_memory=low), x).as_text() for low in (False, True)]
+    assert ["__ynn_fusion" in text for text in texts] == [True, False]
 
 
 def test_data_larger_than_an_accelerator_is_streamed(monkeypatch):

@@ -121,7 +121,7 @@ def test_fast_newton_solves_ridge_regression_in_sixty_epochs(float32, count, wid
     assert error(fit.params, optimum(x, y, 0.01)) < 0.01
 
 
-@pytest.mark.parametrize("solver", [snn.NewtonCG(), snn.FastNewton()])
+@pytest.mark.parametrize("solver", [snn.NewtonCG(), snn.FastNewton(batch_size=200)])
 def test_a_zero_gradient_is_convergence(solver):
     params, x, y = ridge()
     fit = snn.fit(snn.Objective(linear), solver, params, x, 0 * y, key=KEY)

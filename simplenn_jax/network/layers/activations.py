@@ -22,6 +22,8 @@ _relu.defjvps(lambda tangent, y, x: tangent * jnp.ceil(jnp.minimum(y, 1)))
 class Relu(Layer, kind="relu"):
     """max(x, 0), with slope 0 at 0."""
 
+    homogeneous = True
+
     def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
         return _relu(x)
 

@@ -14,6 +14,8 @@ from simplenn_jax.network.layer import Layer, Pass, PyTree
 class Dropout(Layer, kind="dropout"):
     """In training, zeroes each value with probability `rate` and scales the rest by 1 / (1 - rate)."""
 
+    homogeneous = True
+
     rate: float = 0.5
 
     def __post_init__(self) -> None:

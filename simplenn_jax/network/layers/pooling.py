@@ -12,6 +12,8 @@ from simplenn_jax.network.windows import MAX_WINDOW, maxpooling, pool_candidates
 
 @dataclasses.dataclass(frozen=True)
 class _Pool(Layer):
+    homogeneous = True
+
     size: int
     stride: int | None = None
 
@@ -48,6 +50,8 @@ class AvgPool(_Pool, kind="avgpool"):
 @dataclasses.dataclass(frozen=True)
 class GlobalAvgPool(Layer, kind="globalavgpool"):
     """The mean of each channel over the whole image."""
+
+    homogeneous = True
 
     def output_shape(self, shape: Shape) -> Shape:
         return image_shape(shape)[2:]
