@@ -1,7 +1,6 @@
 """What the product costs besides training: start-up, growth with the data, checkpoints, profiles, sweeps."""
 
 import json
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -83,19 +82,17 @@ def checkpoints(folder: Path) -> Rows:
 
 
 def profile(folder: Path) -> Rows:
-    def wall_time(profiled: bool) -> float:
+    def seconds(profiled: bool) -> tuple[float, float]:
+        """On the training clock, and on the wall's."""
         run = Run(make_job(snn.load_dataset(), None, "newton", None, None, None, {"steps": 3}))
         profilers.extend([Profiler(run.loop)] if profiled else [])
         began = time.perf_counter()
-        run.execute()
-        return time.perf_counter() - began - run.loop.compile_seconds
+        return run.execute().result["seconds"], time.perf_counter() - began - run.loop.compile_seconds
 
     profilers: list[Profiler] = []
-    yield (
-        "time with a profile over without",
-        statistics.median(wall_time(True) / wall_time(False) for _ in range(2)),
-        1.5,
-    )
+    training, wall = np.median([np.divide(seconds(True), seconds(False)) for _ in range(3)], axis=0)
+    yield "training time with a profile over without", training, 1.5
+    yield "the same, with collecting and reading the traces", wall, 1.5
     summary = profilers[-1].profile().summary
     yield (
         "unattributed (% of the run)",
@@ -105,7 +102,7 @@ def profile(folder: Path) -> Rows:
 
 
 def sweep(folder: Path) -> Rows:
-    spec = {"seeds": 3, "train": {"iter_max": 4, "val": 0.1}, "grid": {"C": [0.01, 0.1, 1, 10]}}
+    spec = {"seeds": 3, "train": {"iter_max": 6, "val": 0.1}, "grid": {"C": [0.01, 0.1, 1, 10]}}
     first = {**spec, "grid": {"C": [0.01]}}
     began, process = time.perf_counter(), psutil.Process()
     snn.sweep(first, folder / "sweep")
@@ -118,6 +115,8 @@ def sweep(folder: Path) -> Rows:
         wall / sum(r["seconds"] for r in results),
         1.2,
     )
+    compiling_seconds = sum(r["compile_seconds"] for r in results)
+    yield "the same, less its compilation", (wall - compiling_seconds) / sum(r["seconds"] for r in results), 1.2
     yield "programs compiled after its third trial", compiling._compile.cache_info().misses - compiled, 1
     yield "its memory after 12 trials over after 3", process.memory_info().rss / early, 1.1
 

@@ -23,7 +23,7 @@ from simplenn_jax.runs.run import Run
 from simplenn_jax.runs.storage import write_atomically
 from simplenn_jax.runs.train import make_job
 
-MOST_SPANS = 200_000
+MOST_SPANS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
