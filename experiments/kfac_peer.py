@@ -67,6 +67,7 @@ def run(
         use_adaptive_damping=True,
         initial_damping=1.0,
         num_burnin_steps=0,
+        curvature_update_period=5,  # As often as it inverts; by default every step, which is slower.
         multi_device=True,
     )
     rng, key, size = np.random.default_rng(seed), jax.random.key(seed), min(BATCH, len(y)) // devices
