@@ -94,6 +94,8 @@ def read_flags(given: Mapping[str, Any]) -> dict[str, Any]:
         name = spelling.replace("-", "_")
         check_choice("option", name, ["data", *FLAGS])
         kind = FLAGS[name].kind if name in FLAGS else str
+        if isinstance(value, str) and not value.strip():  # As a path it would be the current folder.
+            raise InputError(f"{name} is empty; give it a value or leave it out")
         try:
             if value is not None:
                 flags[name] = _convert(kind, value)

@@ -47,6 +47,8 @@ def _draw(name: str, space: Any, generator: random.Random) -> Any:
 
 def expand(spec: Mapping[str, Any], base: Path) -> tuple[list[dict[str, Any]], list[str]]:
     """Every trial's flags, and the names of the options that vary. Paths may be relative to `base`."""
+    if not spec:
+        raise InputError("it is empty; give [grid], [random] or seeds")
     for key in spec:
         if key in FLAGS or key == "data":
             raise InputError(f"{key} must be under [train], [grid] or [random]")
