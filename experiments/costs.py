@@ -110,13 +110,9 @@ def sweep(folder: Path) -> Rows:
     snn.sweep(spec, folder / "sweep")
     wall = time.perf_counter() - began
     results = [json.loads(file.read_text()) for file in sorted(folder.glob("sweep/*/result.json"))]
-    yield (
-        f"a sweep of {len(results)} trials over their training time",
-        wall / sum(r["seconds"] for r in results),
-        1.2,
-    )
-    compiling_seconds = sum(r["compile_seconds"] for r in results)
-    yield "the same, less its compilation", (wall - compiling_seconds) / sum(r["seconds"] for r in results), 1.2
+    training, compilation = (sum(r[name] for r in results) for name in ("seconds", "compile_seconds"))
+    yield f"a sweep of {len(results)} trials over their {training:.0f} s of training", wall / training, 1.2
+    yield "the same, less its compilation", (wall - compilation) / training, 1.2
     yield "programs compiled after its third trial", compiling._compile.cache_info().misses - compiled, 1
     yield "its memory after 12 trials over after 3", process.memory_info().rss / early, 1.1
 

@@ -15,7 +15,7 @@ _linear = Primitive("linear_map")
 
 
 def linear_map(forward: Map, backward: Map, x: Array) -> Array:
-    """`forward(x)`, whose transpose is `backward`. Pass the same two objects each time, to trace them once."""
+    """`forward(x)`, whose transpose is `backward`. Reuse the two functions, so that they trace once."""
     return _linear.bind(x, forward=forward, backward=backward)
 
 
