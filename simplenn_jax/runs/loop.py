@@ -154,15 +154,15 @@ class Loop:
 
     def run(self, limits: Limits, observers: Sequence[Observer] = ()) -> Status:
         """Go on from `state`, or from the start, until the solver, a limit or an observer says stop."""
-        state = self.state_shapes()
+        args = self._start_args()
+        first = self._compile(start, *args)
         program = self._compile(
-            advance, self.solver, self.objective, state, self.data, self._key, np.int32(0)
+            advance, self.solver, self.objective, first.out_info, self.data, self._key, np.int32(0)
         )
         for observer in observers:
             observer.compiled(self)
         if self.state is None:
-            args = self._start_args()
-            self.state, self.memo.seconds = self.execute(self._compile(start, *args), *args)
+            self.state, self.memo.seconds = self.execute(first, *args)
         for observer in observers:
             observer.begun(self)
         while True:

@@ -178,7 +178,7 @@ def _schedule(state: FastNewtonState, blocks: int) -> tuple[Array, Array]:
     count = left // jnp.maximum(left // wanted, 1)  # The batches of an epoch have nearly one size.
     seen = epoch.astype(dtype) * blocks + state.block.astype(dtype)
     trust = count.astype(dtype) / (1 + seen / max(_TRUST_EPOCHS * blocks, _TRUST_BLOCKS))
-    return count, jnp.where(count == blocks, 1, jnp.minimum(trust, 1))
+    return count, jnp.minimum(trust, 1)
 
 
 def _batch(
