@@ -14,14 +14,14 @@ import jax
 import numpy as np
 
 from experiments import common, torch_peer
+from simplenn_jax.base.compiling import call
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.compiling import call
-from simplenn_jax.network.layer import with_shapes
+from simplenn_jax.models.network.layer import with_shapes
+from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
-from simplenn_jax.objective.objective import mesh_of
 from simplenn_jax.objective.values import value
 from simplenn_jax.reports.machine_rate import matrix_product_rate
-from simplenn_jax.runs.record import environment
+from simplenn_jax.runs.folder.record import environment
 
 # The network, its input, the images in a timed call, and those in a Newton iteration.
 CASES = [
@@ -62,7 +62,7 @@ def run_case(
     x_all = (images / 255 - images.mean(0) / 255).astype(np.float32)
     params, x, y = snn.init_params(jax.random.key(0), net), x_all[:count], labels[:count]
     objective, peer = snn.Objective(net, C=np.inf), torch_peer.Peer(net, params, x, y)
-    data = distribute(mesh_of(objective), x, y)
+    data = distribute(requested_execution(objective), x, y)
     stored, linearised = (snn.gauss_newton(objective, params, x, y, jacobian) for jacobian in (True, False))
     ours = {
         "f": lambda: call(value, objective, params, data),
@@ -115,7 +115,7 @@ def main() -> None:
     for name, dim, count, instances in CASES:
         pairs, compiling = run_case(name, dim, count, instances, args.rounds)
         limit, flops, rows = (
-            matrix_product_rate(mesh_of(snn.Objective(abs))),
+            matrix_product_rate(requested_execution(snn.Objective(abs)).mesh),
             textbook_flops(snn.preset(name, dim)),
             [],
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import simplenn_jax as snn
+from simplenn_jax.training.settings import keyword_settings
 
 snn.configure()
 
@@ -14,11 +15,11 @@ import numpy as np
 import psutil
 
 from experiments import common
-from simplenn_jax import compiling
+from simplenn_jax.base import compiling
 from simplenn_jax.cli.output import say_table
 from simplenn_jax.reports.profile import Profiler
+from simplenn_jax.runs.job import make_job
 from simplenn_jax.runs.run import Run
-from simplenn_jax.runs.train import make_job
 
 # What was measured, its value, and the target that it should stay under.
 Rows = Iterator[tuple[str, float, float]]
@@ -76,7 +77,7 @@ def checkpoints(folder: Path) -> Rows:
             self.saving += time.perf_counter() - began
 
     for solver in ("newton", "fast-newton"):
-        run = TimedRun(make_job(snn.load_dataset(), None, solver, None, None, None, {"steps": 3}))
+        run = TimedRun(make_job(snn.load_dataset(), None, keyword_settings(solver, {"steps": 3})))
         seconds = run.execute(folder / solver).result["seconds"]
         yield f"checkpoints, {solver} (% of training)", 100 * run.saving / seconds, 3
 
@@ -84,10 +85,11 @@ def checkpoints(folder: Path) -> Rows:
 def profile(folder: Path) -> Rows:
     def seconds(profiled: bool) -> tuple[float, float]:
         """On the training clock, and on the wall's."""
-        run = Run(make_job(snn.load_dataset(), None, "newton", None, None, None, {"steps": 3}))
+        run = Run(make_job(snn.load_dataset(), None, keyword_settings("newton", {"steps": 3})))
         profilers.extend([Profiler(run.loop)] if profiled else [])
         began = time.perf_counter()
-        return run.execute().result["seconds"], time.perf_counter() - began - run.loop.compile_seconds
+        result = run.execute(observers=profilers[-1:] if profiled else []).result
+        return result["seconds"], time.perf_counter() - began - run.loop.compile_seconds
 
     profilers: list[Profiler] = []
     training, wall = np.median([np.divide(seconds(True), seconds(False)) for _ in range(3)], axis=0)

@@ -10,11 +10,11 @@ import numpy as np
 
 import simplenn_jax as snn
 from experiments import common
+from simplenn_jax.base.options import read_flags
+from simplenn_jax.base.sizes import format_size, parse_size
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.flags import read_flags
-from simplenn_jax.memory.sizes import format_size, parse_size
-from simplenn_jax.network.description import build
-from simplenn_jax.runs.settings import solver_and_options
+from simplenn_jax.models.network.description import build
+from simplenn_jax.training.settings import setting_flags
 
 WIDE = """layers = [
   { type = "conv", channels = 16, size = 3, padding = 1 }, { type = "tanh" }, { type = "avgpool", size = 2 },
@@ -56,8 +56,8 @@ def measure(net: str, dim: tuple[int, int, int], count: int, flags: list[Any]) -
 
 
 def predicted(result: dict[str, Any]) -> int:
-    solver, options = solver_and_options(read_flags(result["settings"]))
-    return snn.memory_report(build(result["network"]), solver, result["count"], **vars(options))["peak_bytes"]
+    flags = read_flags(result["settings"], setting_flags())
+    return snn.memory_report(build(result["network"]), instances=result["count"], **flags)["peak_bytes"]
 
 
 def main() -> None:

@@ -18,8 +18,7 @@ if __name__ == "__main__":
 from experiments import common
 from experiments.race_entrants import BATCHES, RATES, Track, first_order, speed_of
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.runs.curves import new_figure, save_figure
-from simplenn_jax.runs.loop import Limits
+from simplenn_jax.runs.folder.curves import new_figure, save_figure
 
 SOLVERS = ("fast-newton", "newton", "adam", "sgd", "kfac-jax")
 Runs = dict[str, list[dict[str, Any]]]
@@ -34,7 +33,7 @@ def tune(name: str, data: snn.Dataset, args: argparse.Namespace, folder: Path) -
     )
 
     def probe(batch: int) -> float:
-        return speed_of(track().run(first_order(name, 1e-4, batch), 0, Limits(10**6, min(seconds, 2))))
+        return speed_of(track().run(first_order(name, 1e-4, batch), 0, seconds=min(seconds, 2)))
 
     for batch, lr in itertools.product(BATCHES, RATES[name]):
         speed = common.remembered(folder / f"speed-{name}-{batch}.json", functools.partial(probe, batch))
@@ -60,10 +59,10 @@ def race(spec: str, args: argparse.Namespace, folder: Path) -> Runs:
         if name in RATES:
             return track().run_cosine(name, setting, seed, args.seconds, gap)
         if name == "newton":
-            return track().run(snn.NewtonCG(), seed, Limits(args.newton_iterations), gap, args.newton_goal)
+            return track().run(snn.NewtonCG(), seed, gap, args.newton_goal, limit=args.newton_iterations)
         if name == "kfac-jax":
             return track().run_kfac(seed, args.seconds, gap)
-        return track().run(snn.FastNewton(), seed, Limits(10**6, args.fast_seconds or args.seconds), gap)
+        return track().run(snn.FastNewton(), seed, gap, seconds=args.fast_seconds or args.seconds)
 
     for name in args.solvers:
         seeds = min(args.seeds, args.rival_seeds or args.seeds) if name != "fast-newton" else args.seeds

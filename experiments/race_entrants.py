@@ -1,36 +1,32 @@
 """Running one solver against the clock, and tuning the first-order ones."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 import simplenn_jax as snn
-from simplenn_jax.compiling import call
+from simplenn_jax.base.compiling import call
 from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.data.preprocessing import learn
-from simplenn_jax.memory.peak import Workload
-from simplenn_jax.objective.examples import distribute, replicate
-from simplenn_jax.objective.objective import mesh_of
+from simplenn_jax.objective.api import requested_execution
+from simplenn_jax.objective.examples import distribute
+from simplenn_jax.objective.execution import replicate
 from simplenn_jax.objective.values import score, value
-from simplenn_jax.runs.fit import planned
+from simplenn_jax.runs.classifier import scaling_of
 from simplenn_jax.runs.job import resolve_network
-from simplenn_jax.runs.loop import Limits, Loop, Observer
-from simplenn_jax.runs.model import scaling_of
 from simplenn_jax.runs.prepare import seeded_start
+from simplenn_jax.training.build import build_loop
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.observers import Observer
+from simplenn_jax.training.settings import keyword_settings
 
 RATES = {"adam": (3e-4, 6e-4, 1e-3, 2e-3, 4e-3), "sgd": (0.002, 0.005, 0.01, 0.02, 0.04)}
 BATCHES = (64, 128)
 # Beyond this many images, f is measured only at every sixth point of a curve and at its end.
 _CHEAP_F = 10_000
-
-
-class _Unrecorded(Loop):
-    """The race takes its own measurements, by the clock and not by the epoch."""
-
-    def record(self, *arguments: Any) -> bool:
-        return True
 
 
 class Track(Observer):
@@ -40,10 +36,13 @@ class Track(Observer):
         classes, self._raw = classes_of(data.labels), data
         self.net, self._preprocessing = resolve_network(net, data.dim, len(classes)), learn(data.images)
         self._objective, self._y = snn.Objective(self.net), class_indices(data.labels, classes, "training")
-        self._mesh, scaling = mesh_of(self._objective), scaling_of(self._preprocessing, np.float32)
-        self._data = distribute(self._mesh, data.images, self._y, scaling)
+        execution, self._scaling = (
+            requested_execution(self._objective),
+            scaling_of(self._preprocessing, np.float32),
+        )
+        self._mesh, self._data = execution.mesh, distribute(execution, data.images, self._y, self._scaling)
         self._held = distribute(
-            self._mesh, held_out.images, class_indices(held_out.labels, classes, "test"), scaling
+            execution, held_out.images, class_indices(held_out.labels, classes, "test"), self._scaling
         )
         self._curve: list[dict[str, Any]] = []
         self._gap = self._goal = math.inf
@@ -62,22 +61,31 @@ class Track(Observer):
         )
 
     def ticked(self, loop: Loop) -> None:
-        self._measure(loop.memo.seconds, loop.solver.result(loop.state), getattr(loop.state, "f", None))
+        self._measure(loop.logbook.seconds, loop.solver.result(loop.state), getattr(loop.state, "f", None))
 
     def stops(self) -> snn.Status | None:
         return snn.Status.STOPPED if self._curve and self._curve[-1]["accuracy"] >= self._goal else None
 
     def run(
-        self, solver: Any, seed: int, limits: Limits, gap: float = math.inf, goal: float = math.inf
+        self,
+        solver: Any,
+        seed: int,
+        gap: float = math.inf,
+        goal: float = math.inf,
+        *,
+        limit: int = 10**6,
+        seconds: float | None = None,
+        steps: float = math.inf,
     ) -> dict[str, Any]:
         """A point about every `gap` seconds, and one at the end, which may come at the accuracy `goal`."""
         self._curve, self._gap, self._goal = [], gap, goal
-        params, key = seeded_start(seed, self.net, np.float32)
-        work = Workload(len(self._y), self._raw.dim, self._raw.images.dtype)
-        objective, solver, _ = planned(self._objective, solver, params, work)
-        loop = _Unrecorded(objective, solver, params, self._data, None, key)
-        status = loop.run(limits, [self])
-        self._measure(loop.memo.seconds, solver.result(loop.state), last=True)
+        settings = keyword_settings(solver, {"steps": limit, "time_max": seconds})
+        start = functools.partial(seeded_start, seed, self.net, np.float32)
+        loop = build_loop(
+            settings, self._objective, start, (self._raw.images, self._y), scaling=self._scaling
+        )
+        status = loop.run([self], steps)
+        self._measure(loop.logbook.seconds, solver.result(loop.state), last=True)
         return {
             "curve": self._curve,
             "status": str(status),
@@ -108,7 +116,7 @@ class Track(Observer):
         solver = first_order(name, setting["lr"], setting["batch"])
         solver = dataclasses.replace(solver, cosine_epochs=setting["speed"] * seconds)
         steps = math.ceil(solver.cosine_epochs * math.ceil(len(self._y) / setting["batch"]))
-        return self.run(solver, seed, Limits(10**6, steps=steps), gap)
+        return self.run(solver, seed, gap, steps=steps)
 
 
 def first_order(name: str, lr: float, batch: int) -> Any:

@@ -10,6 +10,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 import simplenn_jax as snn
+from simplenn_jax.objective.api import requested_execution
+from simplenn_jax.objective.examples import distribute
+from simplenn_jax.training.build import build_loop
+from simplenn_jax.training.settings import keyword_settings
 
 REFERENCE = Path(__file__).with_name("reference")
 KEY = jax.random.key(0)
@@ -62,6 +66,15 @@ def ridge(count=200, width=10, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(count, width)) * np.geomspace(1, 10, width)
     return {"w": jnp.zeros((width, 1))}, x, x @ rng.normal(size=(width, 1)) + rng.normal(size=(count, 1))
+
+
+def placed(objective, x, y):
+    """The data as a solver gets it."""
+    return distribute(requested_execution(objective), x, y)
+
+
+def loop_for(objective, solver, params, x, y, **options):
+    return build_loop(keyword_settings(solver, options), objective, lambda: (params, KEY), (x, y))
 
 
 def reference(name):

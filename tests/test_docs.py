@@ -14,8 +14,8 @@ import simplenn_jax as snn
 from simplenn_jax.cli.app import app
 from simplenn_jax.cli.options import respell
 from simplenn_jax.data import load
-from simplenn_jax.network import presets
-from simplenn_jax.runs.sweep_plan import expand
+from simplenn_jax.models.network import presets
+from simplenn_jax.runs.sweeps.plan import expand
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

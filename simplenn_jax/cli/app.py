@@ -6,10 +6,10 @@ import sys
 
 import typer
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.cli import data, export, memory, plot, predict, profile, reproduce, sweep, train
 from simplenn_jax.cli.options import respell
 from simplenn_jax.cli.output import show_notices, tell
-from simplenn_jax.errors import InputError
 
 app = typer.Typer(
     help="Train convolutional networks with Newton's method.",

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from simplenn_jax.base.errors import naming
 from simplenn_jax.cli.options import Data, Json, flags_of, with_flags
 from simplenn_jax.cli.output import say, say_json, say_table
-from simplenn_jax.errors import naming
-from simplenn_jax.flags import READING
+from simplenn_jax.runs.inputs import READING
 
 
 @with_flags(READING)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from simplenn_jax.base.errors import check_choice, naming
 from simplenn_jax.cli.output import say
-from simplenn_jax.errors import check_choice, naming
 
 
 def export(
@@ -16,8 +16,8 @@ def export(
     ],
 ) -> None:
     """Write a model in another form."""
-    from simplenn_jax.runs.model import load_model
-    from simplenn_jax.runs.storage import write_atomically
+    from simplenn_jax.runs.classifier import load_model
+    from simplenn_jax.runs.formats.storage import write_atomically
 
     check_choice("suffix", out.suffix.lower(), (".mat", ".jax", ".safetensors"))
     loaded = load_model(model)

@@ -10,7 +10,7 @@ from simplenn_jax.cli.session import configure_for
 
 
 def _show(report: dict[str, Any]) -> None:
-    from simplenn_jax.memory.sizes import format_size
+    from simplenn_jax.base.sizes import format_size
 
     kinds = ("forward", "backward", "params")
     rows = [
@@ -20,9 +20,9 @@ def _show(report: dict[str, Any]) -> None:
     ]
     say_table(("layer", "output", "parameters", "FLOPs an image", *kinds), rows)
     totals = ", ".join(f"{kind} {format_size(report[f'{kind}_bytes'])}" for kind in (*kinds, "fixed", "pool"))
-    print()
+    say("")
     say(f"for a chunk of {report['chunk']}: {totals}")
-    print()
+    say("")
     parts = [*report["parts"].items(), ("peak", report["peak_bytes"]), ("budget", report["budget_bytes"])]
     say_table(("the run", "memory"), [(name, format_size(size)) for name, size in parts])
     if report["product"]:
@@ -49,20 +49,20 @@ def memory(
 
     import numpy as np
 
-    from simplenn_jax.memory.peak import Workload
     from simplenn_jax.reports.memory import report_for
-    from simplenn_jax.runs.job import resolve_network
-    from simplenn_jax.runs.model import load_model
+    from simplenn_jax.runs.classifier import load_model
+    from simplenn_jax.runs.job import job_from_flags, resolve_network
     from simplenn_jax.runs.prepare import network_and_workload
-    from simplenn_jax.runs.settings import job_from_flags, solver_and_options
+    from simplenn_jax.training.peak import Workload
+    from simplenn_jax.training.settings import Settings
 
     if data is None:
-        solver, options = solver_and_options(flags)
+        settings = Settings().with_flags(flags)
         described = load_model(flags["init"]).net if "init" in flags else flags.get("net")
         net = resolve_network(described, flags.get("dim"), classes)
         work = Workload(instances, net.input_shape, np.dtype(np.uint8))
     else:
         job = job_from_flags(flags)
-        solver, options, (net, work) = job.solver, job.options, network_and_workload(job)
-    report = report_for(net, solver, options, work)
+        settings, (net, work) = job.settings, network_and_workload(job)
+    report = report_for(net, settings, work)
     say_json(report) if as_json else _show(report)

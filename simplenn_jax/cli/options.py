@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from simplenn_jax.errors import InputError, notice
-from simplenn_jax.flags import FLAGS, read_flags
+from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.base.options import read_flags
+from simplenn_jax.cli.declared import FLAGS
+from simplenn_jax.runs.inputs import INPUTS
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Data = Annotated[
@@ -39,7 +41,7 @@ def with_flags(names: Iterable[str] = FLAGS) -> Callable[[Callable[..., None]], 
     """Give a command's `**given` an option for each of these flags. Pass it to `flags_of`."""
 
     def parameter(name: str) -> inspect.Parameter:
-        kind, about = FLAGS[name]
+        kind, about, _ = FLAGS[name]
         spellings = [f"--{name}", *_ALIASES.get(name, [])]
         option = typer.Option(*spellings, help=about, metavar=_METAVARS.get(kind), show_default=False)
         annotation = {bool: bool, tuple: tuple[str, str, str] | None}.get(kind, str | None)
@@ -66,7 +68,7 @@ def flags_of(given: dict[str, Any], data: str | None = None) -> dict[str, Any]:
     values = {name: given.get(f"flag_{name.lower()}") or None for name in FLAGS}
     for name in ("solver", "loss"):
         values[name] = _VALUES.get(values[name] or "", values[name])
-    return read_flags(values | {"data": data})
+    return read_flags(values | {"data": data}, FLAGS | INPUTS)
 
 
 def one_of(name: str, *values: str | None) -> str | None:

@@ -2,10 +2,11 @@
 
 import json
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 
 def plain(text: object) -> str:
@@ -13,16 +14,24 @@ def plain(text: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
+def _write(line: str, stream: TextIO) -> None:
+    try:
+        print(line, file=stream, flush=True)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. That must not end a run, now or at the last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(text: object) -> None:
-    print(plain(text), flush=True)
+    _write(plain(text), sys.stdout)
 
 
 def tell(text: object) -> None:
-    print(plain(text), file=sys.stderr, flush=True)
+    _write(plain(text), sys.stderr)
 
 
 def say_json(content: Any) -> None:
-    print(json.dumps(content, indent=1), flush=True)
+    _write(json.dumps(content, indent=1), sys.stdout)
 
 
 def say_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
@@ -30,7 +39,7 @@ def say_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Non
     cells = [[plain("" if cell is None else cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
-        print("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
+        say("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
 
 
 def percent(share: float | None) -> str:

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from simplenn_jax.base.errors import InputError, check_int, naming
 from simplenn_jax.cli.options import Json, flags_of, hidden, ignored, one_of, with_flags
-from simplenn_jax.cli.output import percent, plain, say, say_json, say_table, tell
+from simplenn_jax.cli.output import percent, say, say_json, say_table, tell
 from simplenn_jax.cli.session import configure_for
-from simplenn_jax.errors import InputError, check_int, naming
-from simplenn_jax.flags import READING
+from simplenn_jax.runs.inputs import READING
 
 _MOST_CONFUSION = 30
 
@@ -28,7 +28,7 @@ def _show(report: dict[str, Any], top_k: int | None) -> None:
 
 def _table(model: Any, z: Any, path: str) -> tuple[list[str], list[list[Any]]]:
     from simplenn_jax.data.readers.pictures import names_in
-    from simplenn_jax.runs.model import softmax
+    from simplenn_jax.runs.classifier import softmax
 
     names, predicted = names_in(Path(path), len(z)), model.labels[z.argmax(1)].tolist()
     header = ["file" if names else "instance", "label", *(f"p({label})" for label in model.labels.tolist())]
@@ -73,8 +73,8 @@ def predict(
     from simplenn_jax.data.labels import class_indices
     from simplenn_jax.data.load import load_dataset
     from simplenn_jax.reports.data import by_class
-    from simplenn_jax.runs.csv_text import csv_text, write_csv
-    from simplenn_jax.runs.model import load_model, top_k_accuracy
+    from simplenn_jax.runs.classifier import load_model, top_k_accuracy
+    from simplenn_jax.runs.formats.csv_text import csv_text, write_csv
 
     model = load_model(model_path)
     dataset = load_dataset(data, **{"dim": model.net.input_shape, **model.reading, **flags}, labelled=False)
@@ -95,6 +95,7 @@ def predict(
     elif dataset.labels is not None:
         _show(report, top_k)
     elif out is None:
-        print("\n".join(map(plain, csv_text(*_table(model, z, data)).splitlines())))
+        for line in csv_text(*_table(model, z, data)).splitlines():
+            say(line)
     if model.loss == "mse" and (out is not None or (dataset.labels is None and not as_json)):
         tell("the model was trained with mse, so its probabilities rank the classes but are not calibrated")

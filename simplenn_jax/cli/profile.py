@@ -43,13 +43,13 @@ def profile(
 
     from simplenn_jax.compat.log import Log
     from simplenn_jax.reports.profile import Profiler, shortened
-    from simplenn_jax.runs.folder import fresh_name
+    from simplenn_jax.runs.folder.files import fresh_name
+    from simplenn_jax.runs.job import job_from_flags
     from simplenn_jax.runs.run import Run
-    from simplenn_jax.runs.settings import job_from_flags
 
     run, out = Run(shortened(job_from_flags(flags))), out or fresh_name()
     profiler = Profiler(run.loop)
-    result = run.execute(out, observers=[Log(tell)]).result
+    result = run.execute(out, observers=[profiler, Log(tell)]).result
     measured = profiler.profile()
     show_profile(measured, out, quiet=as_json)
     if as_json:

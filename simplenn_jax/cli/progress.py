@@ -6,13 +6,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from simplenn_jax.cli.output import tell
-from simplenn_jax.runs.loop import Limits, Loop, Observer
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.observers import Observer
 
 
 class ProgressBar(Observer):
     """Shown on a terminal only. Use it as a context manager."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self) -> None:
         console = Console(stderr=True)
         columns = (
             TextColumn("{task.description}"),
@@ -23,7 +24,7 @@ class ProgressBar(Observer):
         self._bar = Progress(
             *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
         )
-        self._task, self._limits = self._bar.add_task("compiling", total=None, left=""), limits
+        self._task = self._bar.add_task("compiling", total=None, left="")
 
     def __enter__(self) -> "ProgressBar":
         if not self._bar.disable:
@@ -42,8 +43,8 @@ class ProgressBar(Observer):
         self.ticked(loop)
 
     def ticked(self, loop: Loop) -> None:
-        seconds = loop.memo.seconds
-        done = loop.solver.position(loop.state, loop.data.total) / max(self._limits.iterations, 1)
-        done = min(max(done, seconds / (self._limits.seconds or float("inf"))), 1)
+        seconds = loop.logbook.seconds
+        done = loop.solver.position(loop.state, loop.data.total) / max(loop.settings.limit, 1)
+        done = min(max(done, seconds / (loop.settings.time_max or float("inf"))), 1)
         left = f"{datetime.timedelta(seconds=round(seconds * (1 - done) / done))} left" if done else ""
         self._bar.update(self._task, description=loop.solver.name, total=1, completed=done, left=left)

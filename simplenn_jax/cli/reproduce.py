@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from simplenn_jax.base.options import read_flags
 from simplenn_jax.cli.options import Json
 from simplenn_jax.cli.output import say, say_json, tell
 from simplenn_jax.cli.session import configure_for, recorded_devices
-from simplenn_jax.flags import read_flags
+from simplenn_jax.runs.inputs import INPUTS
 
 
 def reproduce(
@@ -24,7 +25,7 @@ def reproduce(
     from simplenn_jax.compat.log import Log
     from simplenn_jax.runs.reproduce import repeat
 
-    outcome = repeat(run, read_flags({"data": data, "val": val, "test": test}), [Log(tell)])
+    outcome = repeat(run, read_flags({"data": data, "val": val, "test": test}, INPUTS), [Log(tell)])
     if as_json:
         say_json(outcome._asdict())
     else:

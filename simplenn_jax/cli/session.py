@@ -5,13 +5,14 @@ from typing import Any
 
 import typer
 
+from simplenn_jax.base.configuring import configure
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.machine import usable_cores
 from simplenn_jax.cli.output import tell
-from simplenn_jax.errors import InputError
-from simplenn_jax.machine import configure, usable_cores
 
 
 def recorded_devices(run: Path | None) -> int | None:
-    from simplenn_jax.runs.folder import CONFIG, read_if_there
+    from simplenn_jax.runs.folder.files import CONFIG, read_if_there
 
     config = run and read_if_there(run, CONFIG)
     return config["settings"]["devices"] if config else None

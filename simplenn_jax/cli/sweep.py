@@ -22,7 +22,7 @@ def sweep(
     """Run a grid or random search over train's options, times seeds."""
     configure_for(devices)
 
-    from simplenn_jax.runs.sweep import sweep as run_sweep
+    from simplenn_jax.runs.sweeps.run import sweep as run_sweep
 
     try:
         rows = run_sweep(file, out)

@@ -5,19 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
+from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.cli.options import Data, Json, flags_of, hidden, ignored, one_of, with_flags
 from simplenn_jax.cli.output import percent, say, say_json, tell
 from simplenn_jax.cli.session import configure_for, exit_if_failed, recorded_devices
-from simplenn_jax.errors import InputError, naming
 
 
-def _report(result: dict[str, Any], out: Path) -> None:
+def _report(result: dict[str, Any], unit: str, out: Path) -> None:
     from simplenn_jax.solvers.status import Status
 
     say(f"status: {result['status']} ({Status(result['status']).message})")
-    unit = "iterations" if result["settings"]["solver"] == "newton" else "epochs"
     if result["f"] is not None:
-        say(f"f: {result['f']:g} after {result['iterations']} {unit} and {result['seconds']:.1f} s")
+        say(f"f: {result['f']:g} after {result['iterations']} {unit}s and {result['seconds']:.1f} s")
     for part in ("val", "test"):
         if result[f"{part}_accuracy"] is not None:
             say(f"{part} accuracy: {percent(result[f'{part}_accuracy'])}")
@@ -59,11 +58,11 @@ def train(
     from simplenn_jax.cli.progress import ProgressBar
     from simplenn_jax.compat.log import Log
     from simplenn_jax.reports.profile import Profiler
-    from simplenn_jax.runs.folder import fresh_name
-    from simplenn_jax.runs.hosts import is_leader
+    from simplenn_jax.runs.folder.files import fresh_name
+    from simplenn_jax.runs.folder.tensorboard import TensorBoard
+    from simplenn_jax.runs.job import job_from_flags, recorded_job
     from simplenn_jax.runs.run import Run, recorded_config
-    from simplenn_jax.runs.settings import job_from_flags, recorded_job
-    from simplenn_jax.runs.tensorboard import TensorBoard
+    from simplenn_jax.training.hosts import is_leader
 
     recorded, out = recorded_config(out, resume), out or fresh_name()
     run = Run(recorded_job(out, recorded, flags) if recorded else job_from_flags(flags), recorded)
@@ -73,8 +72,8 @@ def train(
     profiler = Profiler(run.loop) if profile else None
     observers = [Log(tell), *([TensorBoard(out)] if tensorboard else [])] if is_leader() else []
     try:
-        with ProgressBar(run.limits) as bar:
-            model = run.execute(out, resume, [*observers, bar])
+        with ProgressBar() as bar:
+            model = run.execute(out, resume, [*observers, *([profiler] if profiler else []), bar])
     except KeyboardInterrupt:
         tell(f"the run is saved; go on with: simplenn train --out {out} --resume")
         raise
@@ -86,5 +85,7 @@ def train(
             from simplenn_jax.cli.profile import show_profile
 
             show_profile(measured, out, quiet=as_json)
-        say_json(model.result | {"folder": str(out)}) if as_json else _report(model.result, out)
+        say_json(model.result | {"folder": str(out)}) if as_json else _report(
+            model.result, run.loop.solver.unit, out
+        )
     exit_if_failed(model.result)

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from simplenn_jax.runs.loop import Loop, Observer, Record
-
-_NEWTON = {"|g|": "grad_norm", "alpha": "alpha", "ratio": "ratio", "lambda": "lambda", "#CG": "cg_steps"}
-_NEWTON |= {"actred": "actred", "prered": "prered"}
+from simplenn_jax.solvers.solver import Record
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.observers import Observer
 
 
 class Log(Observer):
@@ -15,26 +14,18 @@ class Log(Observer):
         self._write, self._matlab = write, matlab
 
     def begun(self, loop: Loop) -> None:
-        if loop.solver.name == "newton" and loop.steps == 0:
-            self._write(f"initial f: {float(loop.state.f):g}")
+        for line in loop.solver.first_lines(loop.state) if loop.steps == 0 else ():
+            self._write(line)
 
     def recorded(self, loop: Loop, record: Record) -> None:
-        if loop.solver.name == "newton":
-            unit, fields = "iter", {"f": record["f"]} | {name: record[key] for name, key in _NEWTON.items()}
-        elif self._matlab:
-            unit, fields = "epoch", {"loss/batch_size": record["batch_loss"]}
-        else:
-            unit, fields = (
-                "epoch",
-                {name: record[name] for name in ("f", "lambda", "seconds") if name in record},
-            )
+        fields = loop.solver.logged(record)
+        if self._matlab and "batch_loss" in record:
+            fields = {"loss/batch_size": record["batch_loss"]}
         if record["val_accuracy"] is not None:
             fields["val_acc"] = record["val_accuracy"]
-        self._write(
-            f"{record['iteration']}-{unit} "
-            + " ".join(f"{name}: {value:g}" for name, value in fields.items())
-        )
+        unit, figures = loop.solver.unit.removesuffix("ation"), (f"{k}: {v:g}" for k, v in fields.items())
+        self._write(f"{record['iteration']}-{unit} {' '.join(figures)}")
 
     def ended(self, loop: Loop) -> None:
-        if loop.solver.name == "newton":
-            self._write(f"total_#CG: {sum(record['cg_steps'] for record in loop.memo.history)}")
+        for line in loop.solver.last_lines(loop.logbook.history):
+            self._write(line)

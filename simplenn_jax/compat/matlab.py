@@ -9,19 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from simplenn_jax.base.errors import InputError, check_choice, notice, warn
+from simplenn_jax.base.options import read_flags
+from simplenn_jax.base.trees import count
 from simplenn_jax.compat.log import Log
 from simplenn_jax.data.images import clean_images
 from simplenn_jax.data.labels import class_indices, classes_of, clean_labels
 from simplenn_jax.data.limits import check_room
-from simplenn_jax.errors import InputError, check_choice, notice, warn
-from simplenn_jax.flags import read_flags
-from simplenn_jax.memory.layers import count
-from simplenn_jax.network.files import read_config
-from simplenn_jax.network.network import Network, param_shapes
-from simplenn_jax.runs.fit import prepared_loop
-from simplenn_jax.runs.model import Model, load_model, scores_in_chunks
+from simplenn_jax.models.network.network import Network, param_shapes
+from simplenn_jax.runs.classifier import Model, load_model, scores_in_chunks
+from simplenn_jax.runs.formats.networks import read_config
 from simplenn_jax.runs.prepare import check_outputs, seeded_start
-from simplenn_jax.runs.settings import solver_and_options
+from simplenn_jax.training.build import build_loop
+from simplenn_jax.training.settings import Settings, setting_flags
 
 _SOLVERS = {"1": "newton", "2": "sgd", "3": "adam"}
 _TRAIN_OPTIONS = "s ftype gpu_use C GNsize iter_max xi CGmax lambda drop boost eta Jacobian bsize"
@@ -73,8 +73,9 @@ def cnn_train(
     if gpu == "0" and has_gpu:
         notice("-gpu_use 0 is ignored; to train on the CPU, set JAX_PLATFORMS=cpu")
     seed = secrets.randbelow(2**31) if seed is None else seed
-    solver, settings = solver_and_options(read_flags(given | {"solver": _SOLVERS[kind], "seed": seed}))
-    net, dtype = read_config(config_file), np.dtype(np.float64 if ftype == "1" else np.float32)
+    flags = given | {"solver": _SOLVERS[kind], "seed": seed, "float64": ftype == "1"}
+    settings = Settings().with_flags(read_flags(flags, setting_flags()))
+    net, dtype = read_config(config_file), settings.dtype
     check_room([count(param_shapes(net))], dtype.itemsize, "the network")
     x, labels = _images(y, Z, net, dtype)
     classes, val = classes_of(labels), None
@@ -84,12 +85,11 @@ def cnn_train(
         val = x_v, class_indices(labels_v, classes, "validation")
     log = Log(print, matlab=True)
     with jax.enable_x64(dtype == np.float64):
-        params, key = seeded_start(seed, net, dtype)
         data = x, class_indices(labels, classes, "training")
-        loop = prepared_loop(
-            settings.objective(net), solver, params, key, data, val, None, settings.matrix_free
+        loop = build_loop(
+            settings, settings.objective(net), lambda: seeded_start(seed, net, dtype), data, val
         )
-        fit = loop.finish(loop.run(settings.limits(solver), [log]), [log])
+        fit = loop.finish(loop.run([log]), [log])
     if fit.status.failed:
         warn(fit.status.message)
     model = Model(net, jax.device_get(fit.params), classes, reading={"pixel_order": "column"})
@@ -103,7 +103,7 @@ def cnn_predict(
 ) -> tuple[np.ndarray, float]:
     """The predicted labels, and the accuracy from 0 to 1. `model` may be a file."""
     model = model if isinstance(model, Model) else load_model(model)
-    bsize = read_flags(parse_options(options, "bsize")).get("bsize")
+    bsize = read_flags(parse_options(options, "bsize"), setting_flags()).get("bsize")
     x, labels = _images(y, Z, model.net, jax.tree.leaves(model.params)[0].dtype)
     predicted = model.labels[scores_in_chunks(model.net, model.params, x, None, bsize).argmax(1)]
     return predicted, float(np.mean(predicted == labels))

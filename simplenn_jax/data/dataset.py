@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from simplenn_jax.base.errors import InputError, check_real
 from simplenn_jax.data.images import clean_images
 from simplenn_jax.data.labels import clean_labels
-from simplenn_jax.errors import InputError, check_real
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

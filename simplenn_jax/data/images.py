@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from simplenn_jax.base.errors import InputError, check_choice, check_int, notice, warn
 from simplenn_jax.data.limits import MAX_IMAGE_VALUES, MAX_INSTANCES, check_room
-from simplenn_jax.errors import InputError, check_choice, check_int, notice, warn
 
 Dim = tuple[int, int, int]
 

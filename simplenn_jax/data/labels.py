@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from simplenn_jax.errors import InputError, warn
+from simplenn_jax.base.errors import InputError, warn
 
 
 def from_text(words: Sequence[str]) -> np.ndarray:

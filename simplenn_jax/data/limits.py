@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from simplenn_jax.errors import InputError
-from simplenn_jax.memory.sizes import format_size, host_free
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.sizes import format_size, host_free
 
 MAX_INSTANCES = 2**30
 MAX_IMAGE_VALUES = 2**24

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from simplenn_jax.base.errors import InputError, check_choice, naming
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.images import Dim, clean_images
 from simplenn_jax.data.named import NAMED_SETS, fetch
 from simplenn_jax.data.readers import idx, pictures
 from simplenn_jax.data.readers.raw import Choices, Raw, inner_suffix
-from simplenn_jax.errors import InputError, check_choice, naming
 
 SAMPLE = "sample"
 _SAMPLE_FILE = Path(__file__).with_name("fashion-sample.npz")

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from simplenn_jax.base.errors import check_real, notice, warn
 from simplenn_jax.data.images import blocks
-from simplenn_jax.errors import check_real, notice, warn
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""The objective and its derivatives, summed over chunks and devices."""
+"""The function that is minimised, and the one sum over chunks and devices."""

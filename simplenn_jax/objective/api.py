@@ -1,4 +1,4 @@
-"""The objective's derivatives for plain arrays. Both functions also work inside `jax.jit`."""
+"""The objective on a user's plain arrays, also inside `jax.jit`."""
 
 import functools
 from collections.abc import Callable
@@ -9,58 +9,42 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simplenn_jax.compiling import call
-from simplenn_jax.errors import check_choice
-from simplenn_jax.network.layer import PyTree
-from simplenn_jax.objective import curvature, values
-from simplenn_jax.objective.examples import from_arrays
-from simplenn_jax.objective.objective import Objective, check_problem, mesh_of
+from simplenn_jax.base.compiling import call
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.objective.examples import Examples, from_arrays
+from simplenn_jax.objective.execution import Execution, execution_for
+from simplenn_jax.objective.objective import Objective, check_problem, model_of
+from simplenn_jax.objective.values import value_and_gradient
+
+# function(objective, params, data, key)
+OverData = Callable[[Objective, PyTree, Examples, Any], Any]
 
 
-def _checked(objective: Objective, params: PyTree, x: Any, y: Any) -> tuple[Any, ...]:
+def requested_execution(objective: Objective) -> Execution:
+    return execution_for(model_of(objective), objective.bsize, objective.devices, objective.low_memory)
+
+
+@functools.lru_cache(maxsize=64)  # One function object compiles once.
+def _taking_arrays(function: OverData, execution: Execution) -> Callable[..., Any]:
+    return lambda objective, params, x, y, key: function(objective, params, from_arrays(execution, x, y), key)
+
+
+def on_arrays(function: OverData, objective: Objective, params: PyTree, x: Any, y: Any, key: Any) -> Any:
+    """Check the arrays and run `function` on them, compiled. `x` may instead be a solver's data."""
+    if isinstance(x, Examples):
+        return call(function, objective, params, x, key, low_memory=x.execution.low_memory)
     x, y = (a if isinstance(a, jax.Array) else np.asarray(a) for a in (x, y))
-    params = jax.tree.map(jnp.asarray, params)
+    params, execution = jax.tree.map(jnp.asarray, params), requested_execution(objective)
     check_problem(objective, params, x, y)
-    return objective, params, x, y
-
-
-def _value_and_grad(objective: Objective, params: PyTree, x: Array, y: Array, key: Array | None) -> Any:
-    return values.value_and_gradient(objective, params, from_arrays(mesh_of(objective), x, y), key)
+    function_of_arrays = _taking_arrays(function, execution)
+    return call(function_of_arrays, objective, params, x, y, key, low_memory=execution.low_memory)
 
 
 def value_and_grad(
-    objective: Objective, params: PyTree, x: Any, y: Any, *, key: Array | None = None
+    objective: Objective, params: PyTree, x: Any, y: Any = None, *, key: Array | None = None
 ) -> tuple[Array, PyTree]:
-    """f and its gradient. `y` holds class indices or float targets; `key` turns on dropout and augment."""
-    return call(_value_and_grad, *_checked(objective, params, x, y), key)
+    """f and its gradient. `y` holds class indices or float targets; `key` turns on dropout and augment.
 
-
-def _build(form: str, objective: Objective, params: PyTree, x: Array, y: Array, key: Array | None) -> Any:
-    return curvature.build(objective, params, from_arrays(mesh_of(objective), x, y), form, key)
-
-
-_BUILDERS = {form: functools.partial(_build, form) for form in curvature.PRODUCTS}
-
-
-def _multiply(matrix: curvature.GaussNewton, v: PyTree) -> PyTree:
-    return call(curvature.multiply, matrix, v)
-
-
-def gauss_newton(
-    objective: Objective,
-    params: PyTree,
-    x: Any,
-    y: Any,
-    jacobian: bool = False,
-    *,
-    product: str | None = None,
-    key: Array | None = None,
-) -> Callable[[PyTree], PyTree]:
-    """The map v -> mean of J'BJv, without regulariser or damping. It is a pytree, so `jit` can take it.
-
-    `jacobian=True` stores the Jacobian; otherwise the model is linearised once. `product` names the
-    form instead: "stored", "linearised", or "recomputed", which keeps nothing between products.
+    In a solver's `step`, pass its data or a `minibatch` as `x`, and no `y`.
     """
-    form = product or ("stored" if jacobian else "linearised")
-    check_choice("product", form, curvature.PRODUCTS)
-    return jax.tree_util.Partial(_multiply, call(_BUILDERS[form], *_checked(objective, params, x, y), key))
+    return on_arrays(value_and_gradient, objective, params, x, y, key)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simplenn_jax.errors import InputError, check_int
+from simplenn_jax.base.errors import InputError, check_int
 
 
 @dataclasses.dataclass(frozen=True)

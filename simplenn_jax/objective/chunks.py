@@ -3,27 +3,29 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simplenn_jax.network.layer import PyTree
-from simplenn_jax.network.network import Network
-from simplenn_jax.objective.examples import SHARED, SPLIT, Examples
-from simplenn_jax.objective.objective import AXIS, Objective, chunk_size, dtype_of, is_random, mesh_of
+from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.objective.examples import Examples
+from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT
+from simplenn_jax.objective.objective import Objective, is_random, model_of
 
 
 class Chunk(NamedTuple):
-    """A few instances as the model sees them. `weight` is 1, or 0 for a row that must not count."""
+    """A few instances as the model sees them."""
 
-    x: Array
+    x: Array  # Scaled and augmented.
     y: Array
-    weight: Array
-    ids: Array
-    keys: Array | None
-    stored: PyTree
+    weight: Array  # 1, or 0 for a row that must not count.
+    ids: Array  # Places in the whole data set.
+    keys: Array | None  # One per instance, in training.
+    stored: PyTree  # What an earlier pass kept for this chunk.
 
     def weighted(self, rows: Array) -> Array:
+        chex.assert_equal_shape_prefix([rows, self.weight], 1)
         return rows * self.weight.reshape(-1, *[1] * (rows.ndim - 1))
 
 
@@ -40,9 +42,7 @@ def _load(
     weight = ((ids >= 0) & (start + jnp.arange(size, dtype=jnp.int32) >= first)).astype(dtype)
     if data.host is not None:
         x = data.host.fetch(jnp.maximum(ids, 0))
-    # Another model's integer inputs may be indices, so they stay as they are.
-    if isinstance(objective.model, Network) or jnp.issubdtype(x.dtype, jnp.floating):
-        x = x.astype(dtype)
+    x = x.astype(model_of(objective).input_dtype(x.dtype, dtype))
     if jnp.issubdtype(y.dtype, jnp.floating):
         y = y.astype(dtype)
     if data.scaling is not None:
@@ -81,7 +81,7 @@ def over_chunks(
     dtype = dtype_of(shared)
 
     def on_device(shared: PyTree, data: Examples, key: Array | None, stored: PyTree) -> tuple[PyTree, PyTree]:
-        size = min(chunk_size(objective), len(data.ids))
+        size = min(data.execution.chunk, len(data.ids))
 
         @jax.jit  # So that the shapes below and the loop share one trace.
         def one(first: Array, stored: PyTree) -> tuple[PyTree, PyTree]:
@@ -107,7 +107,7 @@ def over_chunks(
 
     run = jax.shard_map(
         on_device,
-        mesh=mesh_of(objective),
+        mesh=data.execution.mesh,
         in_specs=(SHARED, data.specs, SHARED, SPLIT),
         out_specs=(SHARED, SPLIT),
         check_vma=False,  # With it, every chunk's gradient would be summed over devices by itself.

@@ -7,11 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding
 
-from simplenn_jax.objective.objective import AXIS
-
-SHARED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
+from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT, Execution, replicate
 
 
 class Scaling(NamedTuple):
@@ -43,7 +41,9 @@ class Examples:
         y: Class indices or float targets.
         ids: Each row's place in the whole data set, which its random draws depend on.
         count: The number of rows that are not padding.
+        scaling: Applied to `x` as each chunk is loaded.
         total: The size l of the whole data set.
+        execution: How sums over these rows are run.
     """
 
     x: Array | None
@@ -52,6 +52,7 @@ class Examples:
     count: Array
     scaling: Scaling | None
     total: int = dataclasses.field(metadata={"static": True})
+    execution: Execution = dataclasses.field(metadata={"static": True})
     host: HostRows | None = dataclasses.field(metadata={"static": True}, default=None)
 
     @property
@@ -59,22 +60,20 @@ class Examples:
         rows: Any = SPLIT
         whole: Any = SHARED
         x, scaling = (None if self.x is None else rows), (None if self.scaling is None else whole)
-        return Examples(x, rows, rows, whole, scaling, self.total, self.host)
+        return dataclasses.replace(self, x=x, y=rows, ids=rows, count=whole, scaling=scaling)
+
+    @property
+    def instance(self) -> jax.ShapeDtypeStruct:
+        """The shape and dtype of one input."""
+        rows: Any = self.x if self.host is None else self.host.array
+        return jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
 
 
-def replicate(mesh: Mesh, tree: Any) -> Any:
-    """A copy of `tree` on each device. Every process must hold the same values."""
-
-    def one(leaf: Any) -> Array:
-        value = np.asarray(leaf)
-        return jax.make_array_from_callback(value.shape, NamedSharding(mesh, SHARED), lambda _: value)
-
-    return jax.tree.map(one, tree)
-
-
-def distribute(mesh: Mesh, x: Any, y: Any, scaling: Scaling | None = None, stream: bool = False) -> Examples:
+def distribute(
+    execution: Execution, x: Any, y: Any, scaling: Scaling | None = None, stream: bool = False
+) -> Examples:
     """Place host arrays on the devices. A process reads only the rows of its own devices."""
-    total = len(y)
+    total, mesh = len(y), execution.mesh
     padded = total + -total % mesh.size
 
     def split(array: Any) -> Array:
@@ -91,19 +90,22 @@ def distribute(mesh: Mesh, x: Any, y: Any, scaling: Scaling | None = None, strea
     ids[total:] = -1
     count, scaling = replicate(mesh, (np.int32(total), scaling))
     host = HostRows(x) if stream else None
-    return Examples(None if stream else split(x), split(y), split(ids), count, scaling, total, host)
+    return Examples(
+        None if stream else split(x), split(y), split(ids), count, scaling, total, execution, host
+    )
 
 
-def from_arrays(mesh: Mesh, x: Array, y: Array) -> Examples:
+def from_arrays(execution: Execution, x: Array, y: Array) -> Examples:
     """`distribute` for use inside compiled code."""
-    total, extra = len(y), -len(y) % mesh.size
+    total, extra = len(y), -len(y) % execution.mesh.size
     x, y = (jnp.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1), "edge") for a in (x, y))
     ids = jnp.pad(jnp.arange(total, dtype=jnp.int32), (0, extra), constant_values=-1)
-    return Examples(x, y, ids, jnp.int32(total), None, total)
+    return Examples(x, y, ids, jnp.int32(total), None, total, execution)
 
 
-def take(mesh: Mesh, data: Examples, ids: Array) -> Examples:
+def take(data: Examples, ids: Array) -> Examples:
     """The rows `ids` of the whole data set, split evenly again. An id of -1 gives padding."""
+    mesh = data.execution.mesh
     ids = jnp.pad(ids.astype(jnp.int32), (0, -len(ids) % mesh.size), constant_values=-1)
 
     def exchange(rows: Array, ids: Array) -> Array:
@@ -114,12 +116,12 @@ def take(mesh: Mesh, data: Examples, ids: Array) -> Examples:
         summable = found.astype(jnp.uint8) if found.dtype == bool else found
         return lax.psum_scatter(summable, AXIS, tiled=True).astype(rows.dtype)
 
-    def local(arrays: Any, ids: Array, own_ids: Array) -> Any:
-        return jax.tree.map(lambda rows: exchange(rows, ids), arrays), own_ids
+    def local(arrays: Any, ids: Array, split_ids: Array) -> Any:
+        return jax.tree.map(lambda rows: exchange(rows, ids), arrays), split_ids
 
     with jax.named_scope("subsample"):
         gather = jax.shard_map(
             local, mesh=mesh, in_specs=(SPLIT, SHARED, SPLIT), out_specs=SPLIT, check_vma=False
         )
-        (x, y), own_ids = gather((data.x, data.y), ids, ids)
-    return dataclasses.replace(data, x=x, y=y, ids=own_ids, count=jnp.sum(ids >= 0, dtype=jnp.int32))
+        (x, y), split_ids = gather((data.x, data.y), ids, ids)
+    return dataclasses.replace(data, x=x, y=y, ids=split_ids, count=jnp.sum(ids >= 0, dtype=jnp.int32))

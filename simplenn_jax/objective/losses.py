@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from simplenn_jax.objective.eigh import eigh
+from simplenn_jax.kernels.eigh import eigh
 
 Loss = Callable[[Array, Array], Array]
 

@@ -10,15 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simplenn_jax.reports.hlo import Operation
+from simplenn_jax.solvers.solver import SOLVERS
 
 UNATTRIBUTED = "unattributed"
-# The named scopes that count as functions.
+# The named scopes that count as functions, besides the names of solvers.
 FUNCTIONS = {
     "init": "Builds the solver's first state",
-    "newton": "One Newton iteration",
-    "fast-newton": "One fast-newton step",
-    "sgd": "One SGD step",
-    "adam": "One Adam step",
     "shuffle": "Draws a permutation",
     "subsample": "Gathers a subsample or mini-batch",
     "line_search": "Backtracks, and takes the next gradient",
@@ -67,7 +64,7 @@ def call_stack(scope: str) -> list[Frame]:
         word = match[0]
         # Derivatives repeat the scopes of the forward pass that they come from.
         derived = word == "feedforward" and not seen.isdisjoint(("Jv", "JTv"))
-        if word in seen or derived or not (word in FUNCTIONS or word.startswith("layer:")):
+        if word in seen or derived or not (word in FUNCTIONS or word in SOLVERS or word.startswith("layer:")):
             continue
         seen.add(word)
         if word.startswith("layer:"):
@@ -101,6 +98,12 @@ class _Tally:
             return statistics.mode(sorted(runs for depth, runs in operations if depth == outermost))
 
         return round(sum(map(vote, self.sites.values())) / devices)
+
+
+def _about(name: str) -> str:
+    return FUNCTIONS.get(
+        name, "One step of the solver" if name in SOLVERS else "One layer's part of its caller"
+    )
 
 
 def _lines(seconds: dict[tuple[str, int], float]) -> list[dict[str, Any]]:
@@ -148,7 +151,7 @@ def functions(measured: Iterable[Measured], seconds: float, devices: int) -> lis
 
     ranked = sorted(nodes.items(), key=lambda item: -item[1].total)
     rest = max(0.0, seconds - sum(tally.own for tally in nodes.values()))
-    rows = [row(name, tally, FUNCTIONS.get(name, "One layer's part of its caller")) for name, tally in ranked]
+    rows = [row(name, tally, _about(name)) for name, tally in ranked]
     return [
         *rows,
         row(UNATTRIBUTED, _Tally(rest, rest), "Dispatch, gaps between operations, and unnamed ones"),

@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from simplenn_jax.compiling import executable
-from simplenn_jax.objective.examples import SHARED, replicate
-from simplenn_jax.runs.loop import run_timed
+from simplenn_jax.base.compiling import executable
+from simplenn_jax.objective.execution import SHARED, replicate
+from simplenn_jax.training.observers import run_timed
 
 _REPEATS = 8
 

@@ -5,28 +5,32 @@ from typing import Any
 import jax
 import numpy as np
 
-from simplenn_jax.errors import check_int
-from simplenn_jax.memory.layers import account
-from simplenn_jax.memory.peak import Workload
-from simplenn_jax.memory.plan import best_plan, budget_of, candidates, shortfall
-from simplenn_jax.network.network import Network, param_shapes
-from simplenn_jax.runs.job import Options, make_options, make_solver
+from simplenn_jax.base.errors import check_int
+from simplenn_jax.models.network.network import Network, param_shapes
+from simplenn_jax.reports.layer_memory import account
 from simplenn_jax.solvers.solver import Solver
+from simplenn_jax.training.peak import Workload
+from simplenn_jax.training.plan import best_plan, budget_of, candidates, shortfall
+from simplenn_jax.training.settings import Settings, keyword_settings
 
 
-def report_for(net: Network, solver: Solver, options: Options, work: Workload) -> dict[str, Any]:
+def report_for(net: Network, settings: Settings, work: Workload) -> dict[str, Any]:
     check_int("instances", work.instances)
-    dtype, budget = np.dtype(np.float64 if options.float64 else np.float32), budget_of(options.memory)
-    with jax.enable_x64(options.float64):
-        work = work._replace(stream=options.stream)
-        plans = candidates(
-            options.objective(net), solver, param_shapes(net, dtype), work, options.matrix_free
-        )
-        plan, peak, fits = best_plan(plans, budget)
-    accounting = account(net, plan["chunk"], dtype, work.dtype)
-    layers = {"layers": [row._asdict() for row in accounting.layers]}
-    verdict = {"budget_bytes": budget, "fits": fits, "advice": None if fits else shortfall(peak, budget)}
-    return accounting._asdict() | layers | plan | {"parts": peak._asdict()} | verdict
+    budget = budget_of(settings.memory)
+    with jax.enable_x64(settings.float64):
+        plan = best_plan(candidates(settings, net, param_shapes(net, settings.dtype), work), budget)
+    chosen, accounting = plan.settings.flags(), account(net, plan.settings.chunk, settings.dtype, work.dtype)
+    return {
+        **accounting._asdict(),
+        "layers": [row._asdict() for row in accounting.layers],
+        **{name: chosen.get(name) for name in ("chunk", "product", "stream", "low_memory")},
+        "peak_bytes": plan.peak.total,
+        "most_bytes": plan.most_bytes,
+        "parts": plan.peak._asdict(),
+        "budget_bytes": budget,
+        "fits": plan.fits(budget),
+        "advice": None if plan.fits(budget) else shortfall(plan, budget),
+    }
 
 
 def memory_report(
@@ -37,4 +41,4 @@ def memory_report(
     It allocates no network and needs no data. A run that cannot fit is reported with `fits` False.
     """
     work = Workload(instances, net.input_shape, np.dtype(np.uint8))
-    return report_for(net, make_solver(solver), make_options(options), work)
+    return report_for(net, keyword_settings(solver, options), work)

@@ -11,17 +11,18 @@ from typing import Any
 import jax
 import jinja2
 
+from simplenn_jax.base.trees import dtype_of
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.objective.objective import dtype_of
 from simplenn_jax.reports.call_graph import UNATTRIBUTED, Measured, call_stack, functions
 from simplenn_jax.reports.hlo import Operation, read_operations
 from simplenn_jax.reports.machine_rate import matrix_product_rate
 from simplenn_jax.reports.trace import read_trace, traced
-from simplenn_jax.runs.job import Job
-from simplenn_jax.runs.loop import Loop
+from simplenn_jax.runs.formats.storage import write_atomically
+from simplenn_jax.runs.job import Job, make_job
 from simplenn_jax.runs.run import Run
-from simplenn_jax.runs.storage import write_atomically
-from simplenn_jax.runs.train import make_job
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.observers import Observer, Timer
+from simplenn_jax.training.settings import keyword_settings
 
 MOST_SPANS = 50_000
 
@@ -46,11 +47,11 @@ class Profile:
         write_atomically(Path(folder, "profile.trace.json.gz"), gzip.compress(trace, 1))
 
 
-class Profiler:
+class Profiler(Observer):
     """Traces every program that a loop times. Each trace is reduced at once, so memory does not pile up."""
 
     def __init__(self, loop: Loop) -> None:
-        self._loop, loop.execute = loop, self._execute
+        self._loop = loop
         self._devices = len(loop.mesh.local_devices)
         self._operations: dict[Any, dict[str, Operation]] = {}
         self._seconds: dict[tuple[Any, str], float] = collections.defaultdict(float)
@@ -59,11 +60,14 @@ class Profiler:
         self._threads: dict[str, int] = {}
         self._clock, self._first = 0.0, None
 
+    def around(self, timer: Timer) -> Timer:
+        return self._execute
+
     def _execute(self, program: Any, *args: Any) -> tuple[Any, float]:
         if program not in self._operations:
             self._operations[program] = read_operations(program.as_text())
         if self._first is None:
-            self._first = len(self._loop.memo.history)
+            self._first = len(self._loop.logbook.history)
         operations = self._operations[program]
         result, seconds, data = traced(program, *args)
         timed = {name for name, operation in operations.items() if not operation.container}
@@ -90,7 +94,7 @@ class Profiler:
             Measured(self._operations[program][name], self._seconds[program, name], count)
             for (program, name), count in self._counts.items()
         ]
-        history, dtype = loop.memo.history[self._first or 0 :], dtype_of(loop.memo.best)
+        history, dtype = loop.logbook.history[self._first or 0 :], dtype_of(loop.logbook.best)
         with jax.enable_x64(dtype.itemsize == 8):
             limit = matrix_product_rate(loop.mesh, dtype) * self._devices / loop.mesh.size
         summary = {
@@ -106,16 +110,15 @@ class Profiler:
 
 
 def shortened(job: Job) -> Job:
-    """Without a limit of its own, a profile takes three Newton iterations or one epoch."""
-    if job.options.steps is not None or job.options.time_max is not None:
+    """Without a limit of its own, a profile takes three iterations or one epoch."""
+    if job.settings.given_limit is not None or job.settings.time_max is not None:
         return job
-    options = dataclasses.replace(job.options, steps=3 if job.solver.name == "newton" else 1)
-    return dataclasses.replace(job, options=options)
+    return job.with_flags(steps=3 if job.settings.solver.unit == "iteration" else 1)
 
 
 def profile(data: Dataset, net: Any = None, solver: Any = "newton", **options: Any) -> Profile:
     """Train briefly, with the arguments and `options` of `train`, and measure where the time goes."""
-    run = Run(shortened(make_job(data, net, solver, None, None, None, options)))
+    run = Run(shortened(make_job(data, net, keyword_settings(solver, options))))
     profiler = Profiler(run.loop)
-    run.execute()
+    run.execute(observers=[profiler])
     return profiler.profile()

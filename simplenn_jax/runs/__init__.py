@@ -1,1 +1,1 @@
-"""Running solvers: the loop, trained models, run folders and sweeps."""
+"""From a user's data to a trained classifier and its run folder."""

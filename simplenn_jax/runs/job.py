@@ -1,72 +1,26 @@
-"""What to train: data, network, solver and options, checked against one another."""
+"""What to train: data, a network and settings, as each door gives them."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.options import read_flags
+from simplenn_jax.base.trees import Shape
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.errors import InputError, check_choice, check_int, check_real
-from simplenn_jax.memory.sizes import parse_size
-from simplenn_jax.network.files import read_network
-from simplenn_jax.network.layer import Shape
-from simplenn_jax.network.network import Network
-from simplenn_jax.network.presets import PRESETS, preset
-from simplenn_jax.objective.augment import Augment
-from simplenn_jax.objective.losses import LOSSES
-from simplenn_jax.objective.objective import Objective
-from simplenn_jax.runs.loop import Limits
-from simplenn_jax.runs.model import Model
-from simplenn_jax.solvers.fast_newton import FastNewton
-from simplenn_jax.solvers.first_order import SGD, Adam
-from simplenn_jax.solvers.newton import NewtonCG
-from simplenn_jax.solvers.solver import Solver
-
-SOLVERS: dict[str, Any] = {solver.name: solver for solver in (NewtonCG, FastNewton, SGD, Adam)}
-_DEFAULT_STEPS = {"newton": 100, "fast-newton": 30, "sgd": 500, "adam": 500}
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The keyword options of `train`. All but `steps` and `matrix_free` are flags of the same name."""
-
-    loss: str = "mse"
-    C: float = 0.01
-    seed: int = 0
-    steps: int | None = None
-    time_max: float | None = None
-    float64: bool = False
-    scale: float | None = None
-    flip: bool = False
-    shift: int = 0
-    chunk: int | None = None
-    devices: Any = None
-    memory: str | int | None = None
-    stream: bool = False
-    low_memory: bool = False
-    matrix_free: bool = False
-
-    def __post_init__(self) -> None:
-        check_choice("loss", self.loss, LOSSES)
-        check_real("C", self.C, "(0, inf]")
-        check_int("seed", self.seed, least=0)
-        check_int("shift", self.shift, least=0)
-        Limits(self.steps or 0, self.time_max)
-        if self.scale is not None:
-            check_real("scale", self.scale, "(0, inf)")
-        if self.chunk is not None:
-            check_int("the chunk size (bsize)", self.chunk)
-        if self.memory is not None:
-            parse_size(self.memory)
-
-    def objective(self, net: Network) -> Objective:
-        if self.shift >= min(net.input_shape[:2]):
-            raise InputError(f"a shift of {self.shift} moves images of shape {net.input_shape} out of sight")
-        augment = Augment(self.flip, self.shift) if self.flip or self.shift else None
-        return Objective(net, self.loss, self.C, self.chunk, self.devices, augment, self.low_memory)
-
-    def limits(self, solver: Solver) -> Limits:
-        return Limits(_DEFAULT_STEPS[solver.name] if self.steps is None else self.steps, self.time_max)
+from simplenn_jax.data.load import SAMPLE, load_dataset
+from simplenn_jax.models.network.description import build
+from simplenn_jax.models.network.network import Network
+from simplenn_jax.models.network.presets import PRESETS, preset
+from simplenn_jax.runs.classifier import Model, load_model
+from simplenn_jax.runs.folder.files import INITIAL
+from simplenn_jax.runs.formats.networks import declared_input, read_network
+from simplenn_jax.runs.inputs import READING
+from simplenn_jax.solvers.solver import SOLVERS
+from simplenn_jax.training.settings import Settings, setting_flags
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,27 +29,25 @@ class Job:
 
     data: Dataset
     net: Network | str | os.PathLike[str] | None
-    solver: Solver
-    options: Options
+    settings: Settings
     val: Dataset | float | None = None
     test: Dataset | None = None
     init: Model | None = None
 
-    def on(self, devices: Any) -> "Job":
-        return dataclasses.replace(self, options=dataclasses.replace(self.options, devices=devices))
+    def with_flags(self, **flags: Any) -> "Job":
+        return dataclasses.replace(self, settings=self.settings.with_flags(flags))
 
 
-def make_solver(solver: Solver | str) -> Solver:
-    if not isinstance(solver, str):
-        return solver
-    check_choice("solver", solver, SOLVERS)
-    return SOLVERS[solver]()
-
-
-def make_options(options: dict[str, Any]) -> Options:
-    for name in options:
-        check_choice("option", name, [field.name for field in dataclasses.fields(Options)])
-    return Options(**options)
+def make_job(
+    data: Dataset, net: Any, settings: Settings, val: Any = None, test: Any = None, init: Any = None
+) -> Job:
+    """From the arguments of a Python call."""
+    for name, part in (("data", data), ("test", test), ("val", None if isinstance(val, float) else val)):
+        if not isinstance(part, Dataset | None):
+            raise InputError(
+                f"{name} must come from load_dataset or Dataset(images, labels), not {type(part).__name__}"
+            )
+    return Job(data, net, settings, val, test, init if isinstance(init, Model | None) else load_model(init))
 
 
 def is_network_file(net: Any) -> bool:
@@ -114,3 +66,73 @@ def resolve_network(net: Any, dim: Shape | None, classes: int) -> Network:
     if dim is None:
         raise InputError("the image size is unknown; give --dim H W C")
     return preset(net or "CNN_4layers", dim, classes)
+
+
+def _share(val: str | None) -> float | None:
+    try:
+        return None if val is None or Path(val).exists() else float(val)
+    except ValueError:
+        return None
+
+
+def _load_parts(flags: Mapping[str, Any], dim: Any, load: Callable[..., Dataset]) -> dict[str, Dataset]:
+    reading = {name: flags.get(name) for name in READING if name in flags} | {"dim": dim and tuple(dim)}
+    data = load(flags.get("data", SAMPLE), **reading)
+    paths = {part: flags[part] for part in ("val", "test") if part in flags and _share(flags[part]) is None}
+    if "y_key" in flags and (Path(flags.get("data", "")).parent / flags["y_key"]).is_file():
+        del reading["y_key"]  # A file of labels belongs to the training images alone.
+    parts = {part: load(path, **reading | {"dim": data.dim}) for part, path in paths.items()}
+    bases = {(part.source or {}).get("index_base") for part in (data, *parts.values())}
+    if {0, 1} <= bases:  # LIBSVM files share a base, and only an index 0 can prove it.
+        return _load_parts({**flags, "index_base": 0}, dim, load)
+    # As test data, a file with a test part stands for that part.
+    return {"data": data} | {name: part.test or part for name, part in parts.items()}
+
+
+def job_from_flags(flags: Mapping[str, Any], load: Callable[..., Dataset] = load_dataset) -> Job:
+    settings, net, dim = Settings().with_flags(flags), flags.get("net"), flags.get("dim")
+    init = load_model(flags["init"]) if "init" in flags else None
+    if dim is None and (init or is_network_file(net)):
+        dim = init.net.input_shape if init else declared_input(flags["net"])
+    parts = _load_parts(flags, dim, load)
+    return Job(
+        parts["data"], net, settings, parts.get("val", _share(flags.get("val"))), parts.get("test"), init
+    )
+
+
+def recorded_settings(config: Mapping[str, Any]) -> Settings:
+    flags = config["settings"]
+    if flags["solver"] not in SOLVERS:
+        raise InputError(f"the run's solver is {flags['solver']}; import its class, and go on from Python")
+    return Settings().with_flags(read_flags(flags, setting_flags()))
+
+
+def recorded_job(folder: Path, config: Mapping[str, Any], flags: Mapping[str, Any], **given: Any) -> Job:
+    """The job of a run folder. `flags`, and any `given` data, val or test, replace what it recorded."""
+    settings = recorded_settings(config)
+    if flags.get("solver", settings.solver.name) != settings.solver.name:
+        raise InputError(f"{folder}: its solver is {settings.solver.name}, not {flags['solver']}")
+    settings = settings.with_flags({**flags, "solver": settings.solver})
+    load = functools.cache(load_dataset)
+
+    def part(name: str) -> Any:
+        entry = config["data"][name] or {}
+        if given.get(name) is not None or (not entry and name not in flags):
+            return given.get(name)
+        if share := _share(flags[name]) if name in flags else entry.get("share"):
+            return share
+        if name == "test" and name not in flags and entry.get("own"):
+            return None
+        source = entry.get("source") or config["data"]["data"]["source"] or {}
+        if name not in flags and not entry.get("source"):
+            raise InputError(
+                f"{folder}: its {name} came from Python and not from a file; pass it as `{name}`"
+            )
+        source = source | {key: flags[key] for key in READING if key in flags}
+        dim = source.get("dim")
+        data = load(**source | {"path": flags.get(name, source.get("path")), "dim": dim and tuple(dim)})
+        return data if name == "data" else data.test or data
+
+    initial = flags.get("init", folder / INITIAL if config["initial_sha256"] else None)
+    net = flags.get("net") or build(config["network"])
+    return Job(part("data"), net, settings, part("val"), part("test"), initial and load_model(initial))

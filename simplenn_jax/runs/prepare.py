@@ -1,39 +1,33 @@
 """Turning a `Job` into a loop that is ready to run, or refusing it. Nothing here writes a file."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from simplenn_jax.compiling import fixed_numerics
+from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.data import preprocessing
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.labels import class_indices, classes_of
-from simplenn_jax.errors import InputError, notice
-from simplenn_jax.memory.peak import Workload
-from simplenn_jax.network.description import describe
-from simplenn_jax.network.layer import PyTree
-from simplenn_jax.network.network import Network, init_params, param_shapes
-from simplenn_jax.objective.examples import Examples, distribute
-from simplenn_jax.objective.objective import mesh_of
-from simplenn_jax.runs.fit import planned
+from simplenn_jax.models.network.description import describe
+from simplenn_jax.models.network.network import Network, init_params
+from simplenn_jax.runs.classifier import Model, params_sha256, scaling_of
+from simplenn_jax.runs.folder.record import describe_data, describe_loop, with_recorded_choices
 from simplenn_jax.runs.job import Job, resolve_network
-from simplenn_jax.runs.loop import Limits, Loop
-from simplenn_jax.runs.model import Model, params_sha256, scaling_of
-from simplenn_jax.runs.record import describe_data, environment
-from simplenn_jax.runs.settings import to_settings
-from simplenn_jax.solvers.newton import NewtonCG
+from simplenn_jax.training.build import build_loop
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.peak import Workload
 
 
 class Prepared(NamedTuple):
-    """It holds no host copy of the training images. `model` has the initial weights."""
+    """It holds no host copy of the training images. `classifier` has no weights yet."""
 
     loop: Loop
-    limits: Limits
-    model: Model
+    classifier: Model
     test: tuple[np.ndarray, np.ndarray] | None
     config: dict[str, Any]
 
@@ -75,12 +69,12 @@ def network_and_workload(job: Job) -> tuple[Network, Workload]:
         len(job.val) if isinstance(job.val, Dataset) else share,
         len(job.test or data.test or ()),
     )
-    return net, Workload(len(data) - share, data.dim, data.images.dtype, held_out, tested, job.options.stream)
+    return net, Workload(len(data) - share, data.dim, data.images.dtype, held_out, tested)
 
 
-def _blank_model(job: Job, net: Network, data: Dataset) -> Model:
+def _blank_classifier(job: Job, net: Network, data: Dataset) -> Model:
     """The labels and preprocessing, without weights. `data` is what remains for training."""
-    init, scale = job.init, job.options.scale
+    init, scale = job.init, job.settings.scale
     if init and init.preprocessing and scale in (None, init.preprocessing.scale):
         scaling = init.preprocessing
         scaling.check(data.images, "new training")
@@ -94,34 +88,23 @@ def _blank_model(job: Job, net: Network, data: Dataset) -> Model:
         for key in ("pixel_order", "index_base")
         if (value := (job.data.source or {}).get(key)) is not None
     }
-    return Model(net, None, _labels(job), scaling, job.options.loss, reading)
+    return Model(net, None, _labels(job), scaling, job.settings.loss, reading)
 
 
-def _arrays(model: Model, data: Dataset, part: str) -> tuple[np.ndarray, np.ndarray]:
-    if data.dim != model.net.input_shape:
+def _arrays(classifier: Model, data: Dataset, part: str) -> tuple[np.ndarray, np.ndarray]:
+    if data.dim != classifier.net.input_shape:
         raise InputError(
-            f"the {part} images have shape {data.dim}, but the training images {model.net.input_shape}"
+            f"the {part} images have shape {data.dim}, but the training images {classifier.net.input_shape}"
         )
-    if model.preprocessing and part != "training":
-        model.preprocessing.check(data.images, part)
-    return data.images, class_indices(required_labels(data), model.labels, part)
-
-
-def _with_recorded_choices(job: Job, settings: Mapping[str, Any]) -> Job:
-    """What the user left to the machine stays as the run first chose it."""
-    options, solver = job.options, job.solver
-    names = [name for name in ("chunk", "devices", "stream", "low_memory") if name in settings]
-    chosen = {name: getattr(options, name) or settings[name] for name in names}
-    stored = settings.get("product") == "stored"
-    if isinstance(solver, NewtonCG) and solver.product is None and not (stored and options.matrix_free):
-        solver = dataclasses.replace(solver, product=settings.get("product"))
-    return dataclasses.replace(job, solver=solver, options=dataclasses.replace(options, **chosen))
+    if classifier.preprocessing and part != "training":
+        classifier.preprocessing.check(data.images, part)
+    return data.images, class_indices(required_labels(data), classifier.labels, part)
 
 
 def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
     """`recorded` is the config.json of the run that this one resumes or repeats."""
-    job = job if recorded is None else _with_recorded_choices(job, recorded["settings"])
-    options, data, val, test = job.options, job.data, job.val, job.test or job.data.test
+    settings = with_recorded_choices(job.settings, recorded)
+    data, val, test = job.data, job.val, job.test or job.data.test
     entries = {
         "data": describe_data(data),
         "val": None,
@@ -131,35 +114,26 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         entries["val"] = describe_data(val)
     elif val is not None:
         entries["val"] = {"share": float(val)}
-        data, val = data.split(val, options.seed)
-    net, work = network_and_workload(job)
-    model, dtype = _blank_model(job, net, data), np.dtype(np.float64 if options.float64 else np.float32)
-    training, held = _arrays(model, data, "training"), _arrays(model, val, "validation") if val else None
-    tested = _arrays(model, test, "test") if test else None
+        data, val = data.split(val, settings.seed)
+    net, dtype = network_and_workload(job)[0], settings.dtype
+    classifier = _blank_classifier(job, net, data)
+    training = _arrays(classifier, data, "training")
+    validation = _arrays(classifier, val, "validation") if val else None
+    tested = _arrays(classifier, test, "test") if test else None
 
-    objective, shapes = options.objective(model.net), param_shapes(model.net, dtype)
-    objective, solver, plan = planned(
-        objective, job.solver, shapes, work, options.memory, options.matrix_free
+    def start() -> tuple[PyTree, jax.Array]:
+        params, key = seeded_start(settings.seed, net, dtype)
+        given = job.init and net.with_own_paths(job.init.params)
+        return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), given) if given else params, key
+
+    learnt = classifier.preprocessing
+    settings, scaling = (
+        dataclasses.replace(settings, scale=learnt and learnt.scale),
+        scaling_of(learnt, dtype),
     )
-    if isinstance(solver, NewtonCG):
-        solver = dataclasses.replace(solver, GNsize=solver.sample_size(len(data)))
-    mesh, scale = mesh_of(objective), model.preprocessing and model.preprocessing.scale
-    chosen = {name: plan[name] for name in ("chunk", "stream", "low_memory")}
-    resolved = dataclasses.replace(options, devices=mesh.size, scale=scale, **chosen)
-    config = {
-        "settings": to_settings(solver, resolved),
-        "network": describe(model.net),
-        "data": entries,
-        "initial_sha256": job.init and params_sha256(job.init.params),
-        "predicted_peak_bytes": plan["peak_bytes"],
-        **environment(),
-    }
-
-    def place(arrays: tuple[np.ndarray, np.ndarray]) -> Examples:
-        return distribute(mesh, *arrays, scaling_of(model.preprocessing, dtype), plan["stream"])
-
-    params, key = seeded_start(options.seed, net, dtype)
-    params = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), job.init.params if job.init else params)
-    loop = Loop(objective, solver, params, place(training), place(held) if held else None, key)
-    model = dataclasses.replace(model, params=params)
-    return Prepared(loop, options.limits(solver), model, tested, json.loads(json.dumps(config)))
+    loop = build_loop(
+        settings, settings.objective(net), start, training, validation, scaling, len(test or ())
+    )
+    initial = job.init and params_sha256(job.init.params)
+    config = describe_loop(loop, network=describe(net), data=entries, initial_sha256=initial)
+    return Prepared(loop, classifier, tested, config)

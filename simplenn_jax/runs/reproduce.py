@@ -1,17 +1,19 @@
 """Repeating a run from its folder."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.errors import InputError
-from simplenn_jax.runs import folder as files
-from simplenn_jax.runs.loop import Callback, Limits, Observer, Record
-from simplenn_jax.runs.record import changes_of_machine, changes_of_run
+from simplenn_jax.runs.folder import files
+from simplenn_jax.runs.folder.record import changes_of_machine, changes_of_run, read_record
+from simplenn_jax.runs.job import recorded_job
 from simplenn_jax.runs.run import Run
-from simplenn_jax.runs.settings import recorded_job
+from simplenn_jax.solvers.solver import Record
+from simplenn_jax.training.observers import Callback, Observer
 
 
 class Reproduction(NamedTuple):
@@ -25,16 +27,15 @@ class Reproduction(NamedTuple):
 def repeat(
     folder: Path, flags: dict[str, str], observers: Sequence[Observer], **given: Dataset | None
 ) -> Reproduction:
-    config, result = (files.read_if_there(folder, name) for name in (files.CONFIG, files.RESULT))
+    config, result = (read_record(folder, name) for name in (files.CONFIG, files.RESULT))
     if config is None:
         raise InputError(f"{folder}: it has no {files.CONFIG}, so it is not a run folder")
     if result is None or result["status"] in ("interrupted", "failed", "out_of_memory"):
         raise InputError(f"{folder}: the run has not finished; complete it with --resume first")
     history = files.read_metrics(folder)
-    run = Run(recorded_job(folder, config, flags, **given), config)
+    run = Run(recorded_job(folder, config, flags, **given).with_flags(time_max=None), config)
     # The clock never repeats, so a run that was stopped early goes to its recorded step.
     early = result["status"] in ("time_limit", "stopped")
-    run.limits = Limits(run.limits.iterations, steps=result["steps"] if early else None)
     differing: list[int] = []
 
     def differs(record: Record) -> bool:
@@ -43,7 +44,9 @@ def repeat(
             differing.append(record["iteration"])
         return bool(differing)
 
-    model = run.execute(observers=[*observers, Callback(differs)])
+    model = run.execute(
+        observers=[*observers, Callback(differs)], last_step=result["steps"] if early else math.inf
+    )
     if len(model.history) < len(history):
         differing.append(len(model.history) + 1)
     identical = not differing and model.result["params_sha256"] == result["params_sha256"]

@@ -10,35 +10,37 @@ from typing import Any
 
 import jax
 
-from simplenn_jax.errors import InputError, naming, notice, warn
-from simplenn_jax.runs import checkpoint
-from simplenn_jax.runs import folder as files
-from simplenn_jax.runs.curves import draw_run
-from simplenn_jax.runs.hosts import from_leader, largest, leaders_bytes
-from simplenn_jax.runs.interrupts import Interrupts
+from simplenn_jax.base.errors import InputError, naming, notice, warn
+from simplenn_jax.runs.classifier import Model, params_sha256, scores_in_chunks, top_k_accuracy
+from simplenn_jax.runs.folder import files
+from simplenn_jax.runs.folder.curves import draw_run
+from simplenn_jax.runs.folder.record import changes_of_machine, changes_of_run, read_record
+from simplenn_jax.runs.formats import checkpoint
+from simplenn_jax.runs.formats.storage import write_atomically, write_json
 from simplenn_jax.runs.job import Job
-from simplenn_jax.runs.loop import Loop, Observer, Record
-from simplenn_jax.runs.model import Model, params_sha256, scores_in_chunks, top_k_accuracy
 from simplenn_jax.runs.prepare import prepare
-from simplenn_jax.runs.record import changes_of_machine, changes_of_run
-from simplenn_jax.runs.storage import write_atomically, write_json
+from simplenn_jax.solvers.solver import Record
 from simplenn_jax.solvers.status import Status
+from simplenn_jax.training.hosts import from_leader, largest, leaders_bytes
+from simplenn_jax.training.interrupts import Interrupts
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.observers import Observer
 
 
 def recorded_config(out: Path | None, resume: bool) -> dict[str, Any] | None:
     """The config.json that a resumed run must agree with, if the run got as far as writing one."""
     if resume and out is None:
         raise InputError("resume needs the run's folder; give it with --out")
-    return from_leader(lambda: files.read_if_there(out, files.CONFIG)) if resume and out else None
+    return from_leader(lambda: read_record(out, files.CONFIG)) if resume and out else None
 
 
 class Run(Observer):
     """Building one checks everything and compiles nothing; `execute` trains."""
 
     def __init__(self, job: Job, recorded: Mapping[str, Any] | None = None) -> None:
-        self._float64, self._init, self._recorded = job.options.float64, job.init, recorded
+        self._float64, self._init, self._recorded = job.settings.float64, job.init, recorded
         with jax.enable_x64(self._float64):
-            self.loop, self.limits, self._model, self._test, self.config = prepare(job, recorded)
+            self.loop, self._classifier, self._test, self.config = prepare(job, recorded)
         self._folder: Path | None = None
         self._saved_best: Any = None
         leaders = from_leader(lambda: self.config)
@@ -54,6 +56,7 @@ class Run(Observer):
         resume: bool = False,
         observers: Sequence[Observer] = (),
         stop: threading.Event | None = None,
+        last_step: float = math.inf,
     ) -> Model:
         """After Ctrl-C, SIGTERM or `stop`, saves and raises KeyboardInterrupt."""
         if resume and self._recorded is not None:
@@ -62,11 +65,10 @@ class Run(Observer):
             if changes := changes_of_machine(self._recorded, self.config):
                 warn(f"the last bits may differ from an unbroken run's, because {'; '.join(changes)}")
         interrupts = Interrupts(stop)
-        self.loop.execute = interrupts.abandonable(self.loop.execute)
         with jax.enable_x64(self._float64), self._claimed(out, resume), interrupts.caught():
             self._open(resume)
             try:
-                return self._train([self, *observers, interrupts])
+                return self._train([self, *observers, interrupts], last_step)
             except BaseException as error:
                 exhausted = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
                 status = Status.OUT_OF_MEMORY if exhausted else Status.FAILED
@@ -95,9 +97,9 @@ class Run(Observer):
             with naming(saved):
                 checkpoint.restore(self.loop, content)
             done = self.loop.iteration
-            if done > self.limits.iterations:
+            if done > self.loop.settings.limit:
                 raise InputError(
-                    f"cannot resume to a limit of {self.limits.iterations}: {done} are already done"
+                    f"cannot resume to a limit of {self.loop.settings.limit}: {done} are already done"
                 )
             notice(f"resuming after {done} iterations or epochs")
         elif resume:
@@ -106,12 +108,12 @@ class Run(Observer):
             write_json(self._folder / files.CONFIG, self.config)
             if self._init is not None:
                 self._init.save(self._folder / files.INITIAL)
-            files.write_metrics(self._folder, self.loop.memo.history)
+            files.write_metrics(self._folder, self.loop.logbook.history)
             (self._folder / files.RESULT).unlink(missing_ok=True)
 
-    def _train(self, observers: list[Observer]) -> Model:
+    def _train(self, observers: list[Observer], last_step: float) -> Model:
         try:
-            status = self.loop.run(self.limits, observers)
+            status = self.loop.run(observers, last_step)
         except KeyboardInterrupt:
             status = Status.INTERRUPTED
         if not status.failed:
@@ -132,7 +134,7 @@ class Run(Observer):
         return model
 
     def _best(self) -> Model:
-        return dataclasses.replace(self._model, params=self.loop.memo.best)
+        return dataclasses.replace(self._classifier, params=self.loop.logbook.best)
 
     def _save_checkpoint(self) -> None:
         if self._folder is not None and self.loop.state is not None:
@@ -142,29 +144,29 @@ class Run(Observer):
         # The checkpoint holds the history and the best weights too, so the other files can follow it.
         self._save_checkpoint()
         if self._folder is not None:
-            files.write_metrics(self._folder, loop.memo.history)
-            if loop.memo.best is not self._saved_best:
+            files.write_metrics(self._folder, loop.logbook.history)
+            if loop.logbook.best is not self._saved_best:
                 self._best().save(self._folder / files.MODEL)
-                self._saved_best = loop.memo.best
+                self._saved_best = loop.logbook.best
 
     def _conclude(self, status: Status, f: float | None = None, test_accuracy: float | None = None) -> Model:
-        memo, f = self.loop.memo, self.loop.memo.f if f is None else f
+        logbook, f = self.loop.logbook, self.loop.logbook.f if f is None else f
         result = {
             "status": str(status),
             "f": f if f is not None and math.isfinite(f) else None,
-            "val_accuracy": memo.merit,
+            "val_accuracy": logbook.merit,
             "test_accuracy": test_accuracy,
-            "seconds": memo.seconds,
+            "seconds": logbook.seconds,
             "compile_seconds": self.loop.compile_seconds,
-            "iterations": len(memo.history),
+            "iterations": len(logbook.history),
             "steps": 0 if self.loop.state is None else self.loop.steps,
-            "params_sha256": params_sha256(memo.best),
+            "params_sha256": params_sha256(logbook.best),
             "settings": self.config["settings"],
         }
-        model = dataclasses.replace(self._best(), result=result, history=memo.history)
+        model = dataclasses.replace(self._best(), result=result, history=logbook.history)
         if self._folder is not None:
             try:
-                files.write_metrics(self._folder, memo.history)
+                files.write_metrics(self._folder, logbook.history)
                 model.save(self._folder / files.MODEL)
             finally:
                 write_json(self._folder / files.RESULT, result)

@@ -6,26 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.errors import InputError
-from simplenn_jax.network.network import Network
-from simplenn_jax.runs.job import Job, make_options, make_solver
-from simplenn_jax.runs.loop import Callback, Observer, Record
-from simplenn_jax.runs.model import Model, load_model
+from simplenn_jax.models.network.network import Network
+from simplenn_jax.runs.classifier import Model
+from simplenn_jax.runs.folder.tensorboard import TensorBoard
+from simplenn_jax.runs.job import make_job
 from simplenn_jax.runs.run import Run, recorded_config
-from simplenn_jax.runs.tensorboard import TensorBoard
-from simplenn_jax.solvers.solver import Solver
-
-
-def make_job(
-    data: Dataset, net: Any, solver: Any, val: Any, test: Any, init: Any, options: dict[str, Any]
-) -> Job:
-    for name, part in (("data", data), ("test", test), ("val", None if isinstance(val, float) else val)):
-        if not isinstance(part, Dataset | None):
-            raise InputError(
-                f"{name} must come from load_dataset or Dataset(images, labels), not {type(part).__name__}"
-            )
-    init = init if isinstance(init, Model | None) else load_model(init)
-    return Job(data, net, make_solver(solver), make_options(options), val, test, init)
+from simplenn_jax.solvers.solver import Record, Solver
+from simplenn_jax.training.observers import Callback, Observer
+from simplenn_jax.training.settings import keyword_settings
 
 
 def train(
@@ -53,11 +41,10 @@ def train(
         resume: Go on from the checkpoint in `out`.
         callback: Gets each record of the history; returning True stops the run.
         tensorboard: Also write scalars under `out`.
-        **options: `steps` (iterations or epochs), and the flags `loss`, `C`, `seed`, `time_max`,
-            `float64`, `scale`, `flip`, `shift`, `chunk`, `devices`, `memory`, `low_memory` and `stream`.
+        **options: `steps` (iterations or epochs), and any setting of `simplenn train` by its flag's name.
     """
     folder = None if out is None else Path(out)
     observers: list[Observer] = [TensorBoard(folder)] if tensorboard else []
     observers += [Callback(callback)] if callback else []
-    run = Run(make_job(data, net, solver, val, test, init, options), recorded_config(folder, resume))
-    return run.execute(folder, resume, observers)
+    job = make_job(data, net, keyword_settings(solver, options), val, test, init)
+    return Run(job, recorded_config(folder, resume)).execute(folder, resume, observers)

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.compiling import fixed_numerics
-from simplenn_jax.network.layer import PyTree
-from simplenn_jax.objective.values import dot
+from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.trees import PyTree, dot
 
 
 class CGInfo(NamedTuple):

@@ -2,25 +2,25 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.compiling import hyperparameters
-from simplenn_jax.errors import check_int, check_real
-from simplenn_jax.network.balance import balanced
-from simplenn_jax.network.layer import PyTree
-from simplenn_jax.network.network import Network
-from simplenn_jax.objective import factors
+from simplenn_jax.base.errors import check_int, check_real
+from simplenn_jax.base.options import option
+from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.curvature import factors
+from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples, take
-from simplenn_jax.objective.objective import Objective, dtype_of, mesh_of
-from simplenn_jax.objective.values import dot, value_and_gradient, weight_decay
+from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.objective.values import value_and_gradient, weight_decay
 from simplenn_jax.solvers.damping import adapt_damping
 from simplenn_jax.solvers.plane_search import Batch, plane_search
-from simplenn_jax.solvers.solver import Progress, no_progress, shuffled, stream
+from simplenn_jax.solvers.sampling import shuffled, stream
+from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, first_of
 
 # docs/fast-newton.md gives the reason for each of these.
@@ -38,8 +38,8 @@ class FastNewtonState(NamedTuple):
     params: PyTree
     average: PyTree
     previous: PyTree
-    factors: list[Any]
-    basis: list[Any]
+    factors: dict[str, Any]
+    basis: dict[str, Any]
     damping: Array
     stiffness: Array
     order: Array
@@ -52,33 +52,28 @@ class FastNewtonState(NamedTuple):
 class FastNewtonInfo(NamedTuple):
     grad_norm: Array
     ratio: Array
-    damping: Array
+    lambda_: Array
     batch_size: Array
 
 
-@hyperparameters("damping")
 @dataclasses.dataclass(frozen=True)
-class FastNewton:
-    """Minimises the same f as `NewtonCG`, much sooner. The defaults are meant for every problem.
+class FastNewton(Solver):
+    """Minimises the same f as `NewtonCG`, much sooner. The defaults are meant for every problem."""
 
-    Attributes:
-        damping: The first damping.
-        batch_size: The first batch size. Later batches are multiples of it, up to all the data.
-    """
+    name = "fast-newton"
+    other_limit_flags = ("iter_max",)
 
-    name: ClassVar[str] = "fast-newton"
-
-    damping: float = 1.0
-    batch_size: int = 128
+    damping: float = option(1.0, "fast-newton: the first damping. Default 1.", flag="lambda")
+    batch_size: int = option(128, "fast-newton: the first batch size. Default 128.", flag="first_batch")
 
     def __post_init__(self) -> None:
         check_real("lambda (the damping)", self.damping, "[0, inf)")
         check_int("batch_size", self.batch_size)
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> FastNewtonState:
-        def curvature() -> tuple[list[Any], list[Any]]:
+        def curvature() -> tuple[factors.Factors, factors.Factors]:
             return (estimate := factors.estimate(objective, params, data, key, None)), factors.decompose(
-                objective, estimate
+                data.execution.mesh, estimate
             )
 
         estimate, basis = jax.tree.map(jnp.zeros_like, jax.eval_shape(curvature))
@@ -100,7 +95,7 @@ class FastNewton:
             zero,
             zero,
             zero,
-            no_progress(),
+            Progress.start(),
         )
 
     def step(
@@ -113,7 +108,7 @@ class FastNewton:
         f, size, batch = _batch(objective, state._replace(order=order), data, key, blocks, count, trust)
 
         estimate, basis = _refresh(objective, state._replace(order=order), data, key)
-        direction = factors.precondition(objective, basis, batch.gradient, state.damping + decay + 1e-12)
+        direction = factors.precondition(basis, batch.gradient, state.damping + decay + 1e-12)
         directions = [direction, state.previous]
         move = plane_search(objective, state.params, directions, batch, decay, state.damping, state.stiffness)
 
@@ -126,8 +121,7 @@ class FastNewton:
             share = jnp.where(batch.whole, 1, (_AVERAGE_POWER + 1) / (t.astype(f.dtype) + 1 + _AVERAGE_POWER))
             average = optax.tree.add_scale(state.average, share, optax.tree.sub(params, state.average))
             stiffness = jnp.where(rejected, 0, move.stiffness)
-            if isinstance(objective.model, Network):
-                params, average, step = balanced(objective.model, params, average, step)
+            params, average, step = model_of(objective).balanced(params, average, step)
 
         grad_norm = jnp.sqrt(dot(batch.gradient, batch.gradient))
         flat = batch.whole & (jnp.abs(move.predicted) <= jnp.finfo(f.dtype).eps * jnp.abs(f))
@@ -161,6 +155,16 @@ class FastNewton:
 
     def position(self, state: FastNewtonState, total: int) -> float:
         return int(state.progress.iteration) + int(state.block) / self._blocks(total)
+
+    def sample_size(self, total: int) -> int:
+        return min(self.batch_size, total)
+
+    def demand(self, model: Footprint, total: int) -> Demand:
+        return Demand(copies=9, passes=16, curvature_bytes=8 * model.factors)
+
+    def upgraded(self, version: int, saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+        # Version 1 numbered the factors by layer. They are estimated again within a few steps.
+        return fresh | saved
 
     def _blocks(self, total: int) -> int:
         return math.ceil(total / self.batch_size)
@@ -198,7 +202,7 @@ def _batch(
     sample_size, whole = min(_SAMPLE, data.total // blocks), count == blocks
 
     def at(places: Array) -> Examples:
-        return take(mesh_of(objective), data, state.order.at[places].get(mode="fill", fill_value=-1))
+        return take(data, state.order.at[places].get(mode="fill", fill_value=-1))
 
     def add_block(block: Array, sums: tuple[Any, Array]) -> tuple[Any, Array]:
         rows = at(block + blocks * lax.iota(jnp.int32, -(-data.total // blocks)))
@@ -220,11 +224,9 @@ def _refresh(objective: Objective, state: FastNewtonState, data: Examples, key: 
     """The running mean of the factors and its eigenbasis, each renewed when due: often at first."""
     t = state.progress.steps
 
-    def updated() -> list[Any]:
+    def updated() -> factors.Factors:
         size = min(_FACTOR_SAMPLE, data.total)
-        sample = take(
-            mesh_of(objective), data, state.order[(t * size + lax.iota(jnp.int32, size)) % data.total]
-        )
+        sample = take(data, state.order[(t * size + lax.iota(jnp.int32, size)) % data.total])
         new = factors.estimate(
             objective, state.params, sample, stream(key, "curvature", t), stream(key, "noise", t)
         )
@@ -235,4 +237,6 @@ def _refresh(objective: Objective, state: FastNewtonState, data: Examples, key: 
     slowdown = jnp.where(t < _SETTLED_STEP, jnp.int32(1), _SETTLED_SLOWDOWN)
     estimate = lax.cond(early | (t % (slowdown * _FACTOR_PERIOD) == 0), updated, lambda: state.factors)
     due = early | (t % (slowdown * _BASIS_PERIOD) == 0)
-    return estimate, lax.cond(due, lambda: factors.decompose(objective, estimate), lambda: state.basis)
+    return estimate, lax.cond(
+        due, lambda: factors.decompose(data.execution.mesh, estimate), lambda: state.basis
+    )

@@ -2,29 +2,30 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.compiling import hyperparameters
-from simplenn_jax.errors import check_int, check_real
-from simplenn_jax.network.layer import PyTree
+from simplenn_jax.base.errors import check_int, check_real
+from simplenn_jax.base.options import option
+from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples, take
-from simplenn_jax.objective.objective import Objective, dtype_of, mesh_of
-from simplenn_jax.objective.values import dot, penalty, value_and_gradient
-from simplenn_jax.solvers.solver import Progress, no_progress, shuffled, stream
-from simplenn_jax.solvers.status import Status, first_of
+from simplenn_jax.objective.objective import Objective
+from simplenn_jax.objective.values import penalty, value_and_gradient
+from simplenn_jax.solvers.sampling import shuffled, stream
+from simplenn_jax.solvers.solver import Demand, Progress, Solver
 
 
 class FirstOrderState(NamedTuple):
-    params: PyTree
-    optimiser: Any
-    order: Array
-    epoch_loss: Array
-    progress: Progress
+    params: PyTree  # The weights.
+    optimiser: Any  # optax's state.
+    order: Array  # This epoch's permutation of the instances.
+    epoch_loss: Array  # The mean loss of this epoch's mini-batches so far.
+    progress: Progress  # A step is a mini-batch.
 
 
 class FirstOrderInfo(NamedTuple):
@@ -34,11 +35,17 @@ class FirstOrderInfo(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _FirstOrder:
+class _FirstOrder(Solver):
+    default_limit = 500
+
     lr: float
-    decay: float = dataclasses.field(default=0.0, kw_only=True)
-    batch_size: int = dataclasses.field(default=128, kw_only=True)
-    cosine_epochs: float = dataclasses.field(default=math.inf, kw_only=True)
+    decay: float = option(
+        0.0, "sgd, adam: the rate after t steps is lr / (1 + decay t). Default 0.", kw_only=True
+    )
+    batch_size: int = option(128, "sgd, adam: the mini-batch. Default 128.", flag="bsize", kw_only=True)
+    cosine_epochs: float = option(
+        math.inf, "sgd, adam: lower the rate to 0 along a cosine over this many epochs.", kw_only=True
+    )
 
     def __post_init__(self) -> None:
         check_real("lr", self.lr, "(0, inf)")
@@ -51,17 +58,17 @@ class _FirstOrder:
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> FirstOrderState:
         order, loss = jnp.zeros(data.total, jnp.int32), jnp.zeros((), dtype_of(params))
-        return FirstOrderState(params, self._optimiser(self.lr).init(params), order, loss, no_progress())
+        return FirstOrderState(params, self._optimiser(self.lr).init(params), order, loss, Progress.start())
 
     def step(
         self, objective: Objective, state: FirstOrderState, data: Examples, key: Array
     ) -> tuple[FirstOrderState, FirstOrderInfo]:
-        t, size = state.progress.steps, min(self.batch_size, data.total)
+        t, size = state.progress.steps, self.sample_size(data.total)
         batches = -(-data.total // size)
         epoch, part = jnp.divmod(t, batches)
         order = lax.cond(part == 0, lambda: shuffled(key, epoch, data.total), lambda: state.order)
         ids = order.at[part * size + lax.iota(jnp.int32, size)].get(mode="fill", fill_value=-1)
-        batch = take(mesh_of(objective), data, ids)
+        batch = take(data, ids)
         f, gradient = value_and_gradient(objective, state.params, batch, stream(key, "noise", t))
 
         with jax.named_scope("update"):
@@ -76,17 +83,16 @@ class _FirstOrder:
 
         share = batch.count.astype(f.dtype) / (part * size + batch.count).astype(f.dtype)
         loss = state.epoch_loss + share * (f - penalty(objective, data, state.params) - state.epoch_loss)
-        progress = Progress(t + 1, (t + 1) // batches, first_of((~finite, Status.DIVERGED)))
+        progress = state.progress.after_step(batches, diverged=~finite)
         return FirstOrderState(params, memory, order, loss, progress), FirstOrderInfo(loss)
 
-    def result(self, state: FirstOrderState) -> PyTree:
-        return state.params
+    def sample_size(self, total: int) -> int:
+        return min(self.batch_size, total)
 
     def position(self, state: FirstOrderState, total: int) -> float:
         return int(state.progress.steps) / math.ceil(total / self.batch_size)
 
 
-@hyperparameters("lr", "decay", "cosine_epochs", "momentum")
 @dataclasses.dataclass(frozen=True)
 class SGD(_FirstOrder):
     """v = momentum v - rate g, then params += v.
@@ -95,10 +101,10 @@ class SGD(_FirstOrder):
     `cosine_epochs`. An epoch walks a permutation in mini-batches of `batch_size`.
     """
 
-    name: ClassVar[str] = "sgd"
+    name = "sgd"
 
-    lr: float = 0.01
-    momentum: float = 0.0
+    lr: float = option(0.01, "sgd: the learning rate. Default 0.01.")
+    momentum: float = option(0.0, "sgd: the momentum. Default 0.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,15 +113,17 @@ class SGD(_FirstOrder):
     def _optimiser(self, lr: Any) -> optax.GradientTransformation:
         return optax.chain(optax.scale(-lr), optax.trace(self.momentum))
 
+    def demand(self, model: Footprint, total: int) -> Demand:
+        return Demand(copies=3)
 
-@hyperparameters("lr", "decay", "cosine_epochs")
+
 @dataclasses.dataclass(frozen=True)
 class Adam(_FirstOrder):
     """Adam with beta = 0.9, 0.999 and epsilon = 1e-8. The rate and the mini-batches are as for `SGD`."""
 
-    name: ClassVar[str] = "adam"
+    name = "adam"
 
-    lr: float = 0.001
+    lr: float = option(0.001, "adam: the learning rate. Default 0.001.")
 
     def _optimiser(self, lr: Any) -> optax.GradientTransformation:
         return optax.adam(lr)

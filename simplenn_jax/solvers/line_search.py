@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simplenn_jax.network.layer import PyTree
+from simplenn_jax.base.trees import PyTree
 
 MAX_HALVINGS = 20
 

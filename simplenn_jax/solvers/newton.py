@@ -2,44 +2,53 @@
 
 import dataclasses
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.compiling import hyperparameters
-from simplenn_jax.errors import check_choice, check_int, check_real
-from simplenn_jax.network.layer import PyTree
-from simplenn_jax.objective import curvature, factors
+from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
+from simplenn_jax.base.options import option
+from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.curvature import factors, products
+from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples, take
-from simplenn_jax.objective.objective import Objective, is_random, mesh_of
-from simplenn_jax.objective.values import dot, value, value_and_gradient, weight_decay
+from simplenn_jax.objective.objective import Objective, is_random
+from simplenn_jax.objective.values import value, value_and_gradient, weight_decay
 from simplenn_jax.solvers.cg import cg
 from simplenn_jax.solvers.damping import adapt_damping
 from simplenn_jax.solvers.line_search import line_search
-from simplenn_jax.solvers.solver import Progress, no_progress, shuffled, stream
+from simplenn_jax.solvers.sampling import shuffled, stream
+from simplenn_jax.solvers.solver import Demand, Progress, Record, Solver
 from simplenn_jax.solvers.status import Status, first_of
 
 _MAX_FAILURES = 5
+_USUAL_CG_STEPS = 30
+# Storing the Jacobian takes a backward pass per output, and halves each of some 30 products.
+_MOST_STORED_OUTPUTS = 32
+_LOGGED = {"f": "f", "|g|": "grad_norm", "alpha": "alpha", "ratio": "ratio", "lambda": "lambda"}
+_LOGGED |= {"#CG": "cg_steps", "actred": "actred", "prered": "prered"}
 
 
 class NewtonState(NamedTuple):
-    params: PyTree
-    f: Array
-    gradient: PyTree
-    damping: Array
-    last_alpha: Array
-    failures: Array
-    progress: Progress
+    params: PyTree  # The weights.
+    f: Array  # At `params`, over all the data.
+    gradient: PyTree  # Likewise.
+    damping: Array  # The lambda of the next iteration.
+    last_alpha: Array  # The step size that the last line search found.
+    failures: Array  # Line searches in a row that found none.
+    progress: Progress  # A step is an iteration.
 
 
 class NewtonInfo(NamedTuple):
+    """The figures of simpleNN's log, and the line search's trials."""
+
     f: Array
     grad_norm: Array
     alpha: Array
     ratio: Array
-    damping: Array
+    lambda_: Array
     cg_steps: Array
     actred: Array
     prered: Array
@@ -53,36 +62,30 @@ class Direction(NamedTuple):
     cg_steps: Array
 
 
-@hyperparameters("xi", "damping", "drop", "boost", "eta")
 @dataclasses.dataclass(frozen=True)
-class NewtonCG:
-    """Solves (G + damping I) s = -g by CG, with G from a subsample and g from all the data.
+class NewtonCG(Solver):
+    """Solves (G + damping I) s = -g by CG, with G from a subsample and g from all the data."""
 
-    Attributes:
-        GNsize: The subsample's size; by default 5% of the data.
-        xi: CG stops at a residual of xi ||g||.
-        CGmax: Or after this many products.
-        damping: The first lambda.
-        shuffle: False takes subsamples in the order given.
-        drop: Multiplies lambda after a step that the model predicted well.
-        boost: Multiplies lambda after one that it predicted badly.
-        eta: The share of the predicted decrease that the line search asks for.
-        product: "stored", "linearised" or "recomputed"; by default `fit` takes the fastest that fits.
-        preconditioner: "kronecker", or None for simpleNN's plain CG.
-    """
+    name = "newton"
+    unit = "iteration"
+    default_limit = 100
+    planned = ("product",)
 
-    name: ClassVar[str] = "newton"
-
-    GNsize: int | None = None
-    xi: float = 0.1
-    CGmax: int = 250
-    damping: float = 1.0
-    shuffle: bool = True
-    drop: float = 2 / 3
-    boost: float = 3 / 2
-    eta: float = 1e-4
-    product: str | None = None
-    preconditioner: str | None = None
+    GNsize: int | None = option(None, "newton: instances in the curvature's subsample. Default 5% of DATA.")
+    xi: float = option(0.1, "newton: CG stops at a residual of xi |g|. Default 0.1.")
+    CGmax: int = option(250, "newton: the most CG steps. Default 250.")
+    damping: float = option(1.0, "newton: the first damping. Default 1.", flag="lambda")
+    shuffle: bool = option(True, "newton: 0 takes subsamples in the order of DATA. Default 1.", kind=int)
+    drop: float = option(2 / 3, "newton: multiplies the damping after a well predicted step. Default 2/3.")
+    boost: float = option(3 / 2, "newton: multiplies it after a badly predicted step. Default 3/2.")
+    eta: float = option(1e-4, "newton: the line search's sufficient decrease. Default 1e-4.")
+    product: str | None = option(
+        None, "newton: stored, linearised or recomputed. Default: the fastest that fits."
+    )
+    preconditioner: str | None = option(None, "newton: kronecker. Default none, as in simpleNN.")
+    Jacobian: int | None = option(
+        None, "newton: 1 stores the Jacobian; 0 takes the better matrix-free product."
+    )
 
     def __post_init__(self) -> None:
         if self.GNsize is not None:
@@ -93,8 +96,14 @@ class NewtonCG:
         check_real("drop", self.drop, "(0, 1]")
         check_real("boost", self.boost, "[1, inf)")
         check_real("eta", self.eta, "[0, 1)")
-        check_choice("product", self.product, (*curvature.PRODUCTS, None))
-        check_choice("preconditioner", self.preconditioner, ("kronecker", None))
+        check_choice("product", self.product, (*products.PRODUCTS, None))
+        check_choice("preconditioner", self.preconditioner, ("kronecker", "none", None))
+        check_choice("shuffle", self.shuffle, (0, 1))
+        check_choice("Jacobian", self.Jacobian, (0, 1, None))
+        if None not in (self.Jacobian, self.product) and (self.product == "stored") != bool(self.Jacobian):
+            raise InputError(f"Jacobian {self.Jacobian} contradicts product {self.product}")
+        if self.preconditioner == "none":
+            object.__setattr__(self, "preconditioner", None)
 
     def sample_size(self, total: int) -> int:
         return min(self.GNsize or math.ceil(total / 20), total)
@@ -102,7 +111,7 @@ class NewtonCG:
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> NewtonState:
         f, gradient = value_and_gradient(objective, params, data, stream(key, "noise", 0))
         status = first_of((~jnp.isfinite(f + dot(gradient, gradient)), Status.DIVERGED))
-        damping, progress = jnp.asarray(self.damping, f.dtype), no_progress()._replace(status=status)
+        damping, progress = jnp.asarray(self.damping, f.dtype), Progress.start()._replace(status=status)
         return NewtonState(params, f, gradient, damping, jnp.ones_like(f), jnp.int32(0), progress)
 
     def step(
@@ -111,7 +120,7 @@ class NewtonCG:
         k = state.progress.steps
         noise, next_noise = stream(key, "noise", k), stream(key, "noise", k + 1)
 
-        sample = take(mesh_of(objective), data, self._subsample(data.total, key, k))
+        sample = take(data, self._subsample(data.total, key, k))
         s, gs, sGs, cg_steps = direction = self._direction(objective, state, sample, key)
         converged = _below_rounding(state, direction)
 
@@ -145,11 +154,36 @@ class NewtonCG:
         info = NewtonInfo(search.f, grad_norm, alpha, ratio, damping, cg_steps, actred, prered, search.trials)
         return new, info
 
-    def result(self, state: NewtonState) -> PyTree:
-        return state.params
+    def variants(self, model: Footprint, total: int) -> list[Solver]:
+        stores = self.Jacobian is None and not model.outside_sites and model.outputs <= _MOST_STORED_OUTPUTS
+        forms = (
+            [self.product]
+            if self.product
+            else ["stored"]
+            if self.Jacobian
+            else products.PRODUCTS[not stores :]
+        )
+        return [
+            dataclasses.replace(self, product=p, Jacobian=None, GNsize=self.sample_size(total)) for p in forms
+        ]
 
-    def position(self, state: NewtonState, total: int) -> float:
-        return float(state.progress.steps)
+    def demand(self, model: Footprint, total: int) -> Demand:
+        # A product's passes, the bytes that it keeps per instance, and its cost in gradients.
+        forms = {"stored": (9, model.stored, 2 / 3), "recomputed": (8, 0, 5 / 3)}
+        passes, kept, cost = forms.get(self.product or "", (8, model.residuals, 4 / 3))
+        extra, cost = self.preconditioner is not None, cost * self.sample_size(total)
+        longest = total + min(_USUAL_CG_STEPS, self.CGmax) * cost, total + self.CGmax * cost
+        mend = "lower --GNsize, or use --product recomputed"
+        return Demand(6, passes + 2 * extra, True, 4 * extra * model.factors, kept, longest, mend)
+
+    def first_lines(self, state: NewtonState) -> list[str]:
+        return [f"initial f: {float(state.f):g}"]
+
+    def logged(self, record: Record) -> Record:
+        return {name: record[key] for name, key in _LOGGED.items()}
+
+    def last_lines(self, history: list[Record]) -> list[str]:
+        return [f"total_#CG: {sum(record['cg_steps'] for record in history)}"]
 
     def _subsample(self, total: int, key: Array, k: Array) -> Array:
         """Consecutive parts of a permutation; the last wraps around, and then a new one is drawn."""
@@ -161,18 +195,18 @@ class NewtonCG:
     def _direction(self, objective: Objective, state: NewtonState, sample: Examples, key: Array) -> Direction:
         k, g = state.progress.steps, state.gradient
         noise = stream(key, "noise", k)
-        matrix = curvature.build(objective, state.params, sample, self.product or "linearised", noise)
+        matrix = products.build(objective, state.params, sample, noise, self.product or "linearised")
         shift = weight_decay(objective, sample, state.params) + state.damping
         basis = None
         if self.preconditioner is not None:
             estimate = factors.estimate(objective, state.params, sample, stream(key, "curvature", k), noise)
-            basis = factors.decompose(objective, estimate)
+            basis = factors.decompose(sample.execution.mesh, estimate)
         s, info = cg(
-            lambda v: optax.tree.add_scale(curvature.multiply(matrix, v), shift, v),
+            lambda v: optax.tree.add_scale(products.multiply(matrix, v), shift, v),
             optax.tree.scale(-1, g),
             self.xi,
             self.CGmax,
-            None if basis is None else lambda r: factors.precondition(objective, basis, r, shift + 1e-8),
+            None if basis is None else lambda r: factors.precondition(basis, r, shift + 1e-8),
         )
         gs = dot(g, s)
         # (G + damping I) s = -g - residual, so this costs no product.

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.network.layer import PyTree
+from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.curvature.plane import plane_model
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective
-from simplenn_jax.objective.plane import plane_model
-from simplenn_jax.objective.values import dot, penalty, value
+from simplenn_jax.objective.values import penalty, value
 
 # On a noisy gradient the best momentum for one step is too little for the steps after it.
 _NOISY_MOMENTUM = 0.7

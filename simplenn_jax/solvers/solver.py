@@ -1,60 +1,136 @@
 """What the training loop asks of a solver."""
 
-from typing import Any, ClassVar, NamedTuple, Protocol
+import functools
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simplenn_jax.network.layer import PyTree
+from simplenn_jax.base.compiling import hyperparameters
+from simplenn_jax.base.errors import InputError, check_choice
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective
-from simplenn_jax.solvers.status import Status, code
+from simplenn_jax.solvers.status import Status, code, first_of
+
+Record = dict[str, Any]
+
+SOLVERS: dict[str, type["Solver"]] = {}
 
 
 class Progress(NamedTuple):
-    """Steps taken, iterations or epochs completed, and the code of a `Status`."""
+    """The field `progress` of every solver's state."""
 
-    steps: Array
-    iteration: Array
-    status: Array
+    steps: Array  # Calls of `step` so far.
+    iteration: Array  # Completed units: iterations or epochs. Each gets a record.
+    status: Array  # The code of a `Status`.
+
+    @staticmethod
+    def start() -> "Progress":
+        return Progress(jnp.int32(0), jnp.int32(0), code(Status.RUNNING))
+
+    def after_step(
+        self, steps_per_unit: int = 1, *, diverged: Any = False, converged: Any = False
+    ) -> "Progress":
+        status = first_of((jnp.bool_(diverged), Status.DIVERGED), (jnp.bool_(converged), Status.CONVERGED))
+        return Progress(self.steps + 1, (self.steps + 1) // steps_per_unit, status)
 
 
-def no_progress() -> Progress:
-    return Progress(jnp.int32(0), jnp.int32(0), code(Status.RUNNING))
+class Demand(NamedTuple):
+    """What a solver asks of each device's memory. The defaults are Adam's."""
+
+    copies: int = 5  # Of the weights.
+    passes: int = 3  # Forward, backward and tangent passes in its compiled programs.
+    whole: bool = False  # Whether one of its sums is over all the data.
+    curvature_bytes: int = 0  # Kept whatever the sample's size, as factors are.
+    instance_bytes: int = 0  # Kept for each instance of the sample.
+    longest_step: tuple[float, float] = (0, 0)  # Usually and at most, in gradients of one instance.
+    mend: str = "use a smaller network"  # What to do if its curvature does not fit.
 
 
-class Solver(Protocol):
-    """Hyperparameters and pure functions. Every state has a field `progress`."""
+class Solver:
+    """Subclass it as a frozen dataclass with a `name`, an `init` and a `step`.
+
+    Its fields are its options. Those of type `float` are traced, so changing them compiles nothing.
+    """
 
     name: ClassVar[str]
+    unit: ClassVar[str] = "epoch"  # What `progress.iteration` counts: "epoch" or "iteration".
+    default_limit: ClassVar[int] = 30  # Of those units, where --epoch_max or --iter_max is not given.
+    other_limit_flags: ClassVar[tuple[str, ...]] = ()  # Further spellings of that flag.
+    planned: ClassVar[tuple[str, ...]] = ()  # The options that `variants` chooses where they are None.
 
-    def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> Any: ...
+    def __init_subclass__(cls) -> None:
+        hyperparameters(cls)
+        if not cls.__name__.startswith("_"):
+            cls.name = vars(cls).get("name", cls.__name__.lower())
+            SOLVERS[cls.name] = cls
+
+    def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> Any:
+        """The first state: a NamedTuple of arrays and pytrees, with a field `progress`."""
+        raise NotImplementedError
 
     def step(self, objective: Objective, state: Any, data: Examples, key: Array) -> tuple[Any, Any]:
-        """One update, and a NamedTuple of scalars that describe it."""
-        ...
+        """One update, and a NamedTuple of scalars for the record. `key` is the same at every step.
+
+        A scalar named `f` is taken for the exact f of `result`, which the loop otherwise computes.
+        """
+        raise NotImplementedError
 
     def result(self, state: Any) -> PyTree:
         """The weights to return if training ends here."""
-        ...
+        return state.params
 
     def position(self, state: Any, total: int) -> float:
-        """Iterations, or epochs over `total` instances, done so far, with their fraction."""
-        ...
+        """The units done so far with `total` instances, with their fraction."""
+        return float(state.progress.iteration)
+
+    def sample_size(self, total: int) -> int:
+        """The instances that it draws from the data at once: its mini-batch or subsample."""
+        return min(128, total)
+
+    def demand(self, model: Footprint, total: int) -> Demand:
+        return Demand()
+
+    def variants(self, model: Footprint, total: int) -> list["Solver"]:
+        """Itself with every open choice made, in each way that the memory plan may try, fastest first."""
+        return [self]
+
+    def upgraded(self, version: int, saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+        """The state, by key path, from a checkpoint of an older format `version` and from a first state."""
+        return saved
+
+    def first_lines(self, state: Any) -> list[str]:
+        """For the log, before the first step."""
+        return []
+
+    def logged(self, record: Record) -> Record:
+        """The figures of a record that the log shows."""
+        return {name: record[name] for name in ("f", "lambda", "seconds") if record.get(name) is not None}
+
+    def last_lines(self, history: list[Record]) -> list[str]:
+        return []
 
 
-# Each use of randomness has its own stream, a function of the key and a step or epoch number alone.
-_STREAMS = ("order", "noise", "curvature")
+@functools.cache
+def _with_defaults(cls: type) -> type:
+    return type(cls.__name__, (cls, Solver), {"name": getattr(cls, "name", cls.__name__.lower())})
 
 
-def stream(key: Array, name: str, number: Array | int) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(key, _STREAMS.index(name)), number)
-
-
-def shuffled(key: Array, number: Array | int, total: int) -> Array:
-    with jax.named_scope("shuffle"):
-        return jax.random.permutation(stream(key, "order", number), jnp.arange(total, dtype=jnp.int32))
+def as_solver(solver: Any) -> Solver:
+    """From a name, or from any object with a solver's `init` and `step`."""
+    if isinstance(solver, str):
+        check_choice("solver", solver, SOLVERS)
+        return SOLVERS[solver]()
+    if isinstance(solver, Solver):
+        return solver
+    if isinstance(solver, type) or not (hasattr(solver, "init") and hasattr(solver, "step")):
+        raise InputError(f"the solver must be a name or a Solver, such as FastNewton(), not {solver!r}")
+    adopted: Any = object.__new__(_with_defaults(type(solver)))
+    adopted.__dict__.update(vars(solver))
+    return adopted
 
 
 def start(solver: Solver, objective: Objective, params: PyTree, data: Examples, key: Array) -> Any:

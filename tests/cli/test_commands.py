@@ -8,6 +8,11 @@ import pytest
 from PIL import Image
 
 import simplenn_jax as snn
+from simplenn_jax.base.options import flags_declared
+from simplenn_jax.cli.declared import FLAGS
+from simplenn_jax.runs.inputs import INPUTS
+from simplenn_jax.solvers.solver import SOLVERS
+from simplenn_jax.training.settings import Settings
 from tests.cases import error, stripes, write_tiny_files
 from tests.data import formats
 
@@ -189,3 +194,16 @@ def test_a_file_of_labels_is_not_used_for_the_test_images(cli, tiny):
         np.save(f"{name}.npy", array)
     status, _, err = cli("train", "a.npy", "--y_key", "b.npy", "--test", "other.npy", *tiny[1:])
     assert (status, "other.npy: it holds no labels" in err) == (2, True)
+
+
+def test_the_flags_read_from_the_source_are_the_declared_ones():
+    ours = [cls for cls in (Settings, *SOLVERS.values()) if cls.__module__.startswith("simplenn_jax")]
+    declared = [pair for cls in ours for pair in flags_declared(cls).items()]
+    assert {name for name, _ in declared} == set(FLAGS) - set(INPUTS)
+    assert all(flag.kind is FLAGS[name].kind and flag.help in FLAGS[name].help for name, flag in declared)
+
+
+@pytest.mark.parametrize(("chunk", "warns"), [(4, True), (64, False)])
+def test_two_chunk_sizes_get_a_warning(cli, tiny, chunk, warns):
+    _, out, err = cli("memory", *tiny, "--chunk", chunk, "--bsize", 64, "--json")
+    assert (json.loads(out)["chunk"], "--chunk is ignored" in err) == (64, warns)

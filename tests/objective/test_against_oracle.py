@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.network.convolution import FORMS, Geometry
-from simplenn_jax.network.layer import LAYER_TYPES
-from simplenn_jax.objective.curvature import PRODUCTS
+from simplenn_jax.curvature.products import PRODUCTS
+from simplenn_jax.kernels.convolution import FORMS, Geometry
+from simplenn_jax.models.network.layer import LAYER_TYPES
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, tiny_problem, up_to
 

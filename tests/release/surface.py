@@ -71,7 +71,8 @@ def command_surface():
             spellings = option.opts if option.param_type_name == "option" else [f"argument {next(places)}"]
             for spelling in spellings:
                 values = 0 if getattr(option, "is_flag", False) else option.nargs
-                yield f"simplenn {name} takes {spelling} with {values} values, default {option.default}"
+                default = option.default or None
+                yield f"simplenn {name} takes {spelling} with {values} values, default {default}"
                 if option.required:
                     yield f"required: simplenn {name} {spelling}"
 

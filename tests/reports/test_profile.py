@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.reports.call_graph import call_stack
-from simplenn_jax.reports.hlo import read_operations
+from simplenn_jax.reports.call_graph import Measured, call_stack, functions
+from simplenn_jax.reports.hlo import Operation, read_operations
 from simplenn_jax.reports.trace import share_time
 from tests.cases import TINY, stripes, up_to, write_tiny_files
 
@@ -31,7 +31,11 @@ def test_calls_are_counted_and_times_add_up(profile):
         3,
     )
     assert rows["Jv"]["calls"] == 48 / 8 / summary["devices"] * summary["cg_steps"]  # Chunks on a device.
-    assert sum(row["self_seconds"] for row in rows.values()) == pytest.approx(summary["seconds"])
+    assert (
+        0
+        < sum(row["self_seconds"] for name, row in rows.items() if name != "unattributed")
+        < summary["seconds"]
+    )
     for row in rows.values():
         assert row["total_seconds"] == pytest.approx(
             row["self_seconds"] + sum(child["seconds"] for child in row["children"])
@@ -40,9 +44,20 @@ def test_calls_are_counted_and_times_add_up(profile):
     assert {"feedforward/conv1", "JTv/conv1", "maxpooling", "padding_and_phiZ", "unattributed"} <= set(rows)
     assert rows["feedforward/conv1"]["gflops"] > 0
     assert any(
-        line["file"] == "network/convolution.py" and line["code"]
+        line["file"] == "kernels/convolution.py" and line["code"]
         for line in rows["feedforward/conv1"]["lines"]
     )
+
+
+def test_times_go_to_the_functions_of_each_scope():
+    def measured(scope, seconds):
+        return Measured(Operation(f"jit(f)/{scope}/op", None, 0, False, False), seconds, 1)
+
+    found = functions(
+        [measured("CG/JTBJv", 4), measured("CG", 2), measured("fun", 1), measured("x", 8)], 16, 1
+    )
+    times = {row["name"]: (row["total_seconds"], row["self_seconds"]) for row in found}
+    assert times == {"CG": (6, 2), "JTBJv": (4, 4), "fun": (1, 1), "unattributed": (9, 9)}
 
 
 def test_overlapping_operations_share_the_time():

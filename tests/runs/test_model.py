@@ -9,7 +9,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.data.preprocessing import learn
-from simplenn_jax.runs import storage
+from simplenn_jax.runs.formats import storage
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, stripes
 from tests.objective.test_against_oracle import EVERY_LAYER
@@ -58,7 +58,7 @@ def test_files_that_are_not_our_models_are_refused(model, tmp_path, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(storage, "FORMAT_VERSION", 7)
         model.save(path)
-    with pytest.raises(snn.InputError, match="version 7, and this release reads up to 1"):
+    with pytest.raises(snn.InputError, match="version 7, and this release reads up to 2"):
         snn.load_model(path)
 
 

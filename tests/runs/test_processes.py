@@ -30,6 +30,15 @@ def test_kills_at_random_moments_change_no_bit(tmp_path):
     assert same
 
 
+def test_a_closed_pipe_does_not_end_the_run(tmp_path):
+    with spawn(
+        "train", *write_tiny_files(tmp_path), "--solver", "sgd", "--epoch_max", 3, "--out", tmp_path / "a"
+    ) as run:
+        run.stdout.close()
+        run.stderr.close()
+    assert (run.returncode, len((tmp_path / "a" / "metrics.jsonl").read_text().splitlines())) == (0, 3)
+
+
 def two_hosts(*arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

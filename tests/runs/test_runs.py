@@ -10,10 +10,11 @@ import pytest
 
 import simplenn_jax as snn
 from experiments.kills import outcome
-from simplenn_jax.runs import folder as files
-from simplenn_jax.runs.loop import Observer
+from simplenn_jax.runs.folder import files
+from simplenn_jax.runs.job import make_job
 from simplenn_jax.runs.run import Run
-from simplenn_jax.runs.train import make_job
+from simplenn_jax.training.observers import Observer
+from simplenn_jax.training.settings import keyword_settings
 from tests.cases import TINY, flat, stripes, up_to
 
 pytestmark = pytest.mark.usefixtures("float32")
@@ -73,7 +74,7 @@ def test_a_signal_inside_an_epoch_then_a_higher_limit_give_the_unbroken_run(tmp_
             os.kill(os.getpid(), signal.SIGTERM)
 
     train(solver, out=tmp_path / "whole")
-    run = Run(make_job(DATA, TINY, solver, 0.2, None, None, {"C": 1, "steps": 3, "shift": 1}))
+    run = Run(make_job(DATA, TINY, keyword_settings(solver, {"C": 1, "steps": 3, "shift": 1}), 0.2))
     with pytest.raises(KeyboardInterrupt):
         run.execute(tmp_path / "broken", observers=[Signal()])
     assert files.read_if_there(tmp_path / "broken", files.RESULT)["status"] == "interrupted"
@@ -126,6 +127,12 @@ def test_choices_made_for_the_machine_are_reused(tmp_path):
     train(snn.NewtonCG(20, product="recomputed"), out=tmp_path, steps=1, chunk=3, devices=up_to(2))
     settings = train(out=tmp_path, resume=True).result["settings"]
     assert [settings[name] for name in ("product", "chunk", "devices")] == ["recomputed", 3, up_to(2)]
+
+
+def test_a_run_resumes_when_its_plan_now_needs_low_memory(tmp_path):
+    train(out=tmp_path, steps=1)
+    with pytest.warns(snn.InputWarning, match="low_memory was False"):
+        assert train(out=tmp_path, resume=True, steps=2, low_memory=True).result["iterations"] == 2
 
 
 def test_a_folder_in_use_or_not_writable_is_refused(tmp_path):

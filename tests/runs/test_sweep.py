@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax import compiling
-from simplenn_jax.runs.job import Job, Options
-from simplenn_jax.runs.sweep import side_by_side
-from simplenn_jax.runs.sweep_plan import expand
+from simplenn_jax.base import compiling
+from simplenn_jax.runs.job import Job
+from simplenn_jax.runs.sweeps.plan import expand
+from simplenn_jax.runs.sweeps.run import side_by_side
+from simplenn_jax.training.settings import Settings
 from tests.cases import write_tiny_files
 
 SWEEP = """
@@ -99,5 +100,5 @@ def test_random_search_is_seeded_and_keeps_to_its_ranges(tmp_path):
 
 
 def test_trials_share_the_devices_only_if_one_cannot_fill_them():
-    job = Job(snn.load_dataset(), None, snn.Adam(), Options())
+    job = Job(snn.load_dataset(), None, Settings(snn.Adam()))
     assert [side_by_side(job, devices, 5) for devices in (2, 8, 32, 256)] == [1, 1, 4, 5]

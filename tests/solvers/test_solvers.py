@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax import compiling
-from simplenn_jax.network.convolution import target
-from simplenn_jax.objective.examples import distribute
-from simplenn_jax.objective.objective import mesh_of
-from simplenn_jax.runs.fit import prepared_loop
-from simplenn_jax.runs.loop import Limits, Loop
-from tests.cases import KEY, TINY, error, flat, linear, ridge, tiny_problem, up_to
+from simplenn_jax.base import compiling
+from simplenn_jax.kernels.convolution import target
+from simplenn_jax.training.observers import Observer
+from tests.cases import KEY, TINY, error, flat, linear, loop_for, placed, ridge, tiny_problem, up_to
 from tests.objective.test_against_oracle import EVERY_LAYER
 
 SOLVERS = [
@@ -64,7 +61,7 @@ def test_every_layer_type_trains_with_augmentation(solver):
 )
 def test_a_step_lowers_for_accelerators_with_no_trip_to_the_host(float32, platform, solver):
     (params, x, y), objective = tiny_problem(), snn.Objective(TINY)
-    data = distribute(mesh_of(objective), x, y)
+    data = placed(objective, x, y)
     with target("gpu"):
         state = jax.eval_shape(solver.init, objective, params, data, KEY)
         program = jax.export.export(jax.jit(solver.step), platforms=[platform])(
@@ -146,7 +143,9 @@ def test_a_subsample_of_one_without_damping_or_regulariser_runs():
     fit = snn.fit(
         snn.Objective(linear, C=np.inf), snn.NewtonCG(1, damping=0), params, x, y, key=KEY, steps=10
     )
-    assert fit.f <= np.mean(y**2)
+    values = [np.mean(y**2), *(record["f"] for record in fit.history)]
+    assert (np.diff(values) <= 0).all()
+    assert values[-1] < 0.9 * values[0]
 
 
 def test_divergence_keeps_the_last_finite_model():
@@ -257,14 +256,19 @@ def test_a_callback_can_stop_the_run():
 
 def test_a_time_limit_ends_a_run_inside_an_epoch():
     params, x, y = ridge(2000)
-    loop = prepared_loop(snn.Objective(linear), snn.FastNewton(batch_size=8), params, KEY, (x, y), None, None)
+    loop = loop_for(snn.Objective(linear), snn.FastNewton(batch_size=8), params, x, y, steps=9, time_max=5)
 
-    def a_tenth_of_a_second_a_step(program, *args):
-        result = program(*args)
-        return result, 0.0 if loop.state is None else 0.1 * (int(result[0].progress.steps) - loop.steps)
+    class Clock(Observer):
+        def around(self, timer):
+            def a_tenth_of_a_second_per_step(program, *args):
+                result = program(*args)
+                return result, 0.0 if loop.state is None else 0.1 * (
+                    int(result[0].progress.steps) - loop.steps
+                )
 
-    loop.execute = a_tenth_of_a_second_a_step
-    fit = loop.finish(loop.run(Limits(9, seconds=5.0)))
+            return a_tenth_of_a_second_per_step
+
+    fit = loop.finish(loop.run([Clock()]))
     assert (fit.status, len(fit.history), loop.iteration) == ("time_limit", 1, 0)
     assert 5 <= fit.seconds < 5.15
     assert fit.f < 0.2 * np.mean(y**2)
@@ -273,7 +277,7 @@ def test_a_time_limit_ends_a_run_inside_an_epoch():
 @pytest.mark.parametrize("solver", SOLVERS[:2])
 def test_streamed_data_gives_the_same_run(solver):
     (params, x, y), objective = tiny_problem(), snn.Objective(TINY, C=1, bsize=4, devices=up_to(2))
-    loop = Loop(objective, solver, params, distribute(mesh_of(objective), x, y, stream=True), None, KEY)
+    loop = loop_for(objective, solver, params, x, y, steps=2, chunk=4, devices=up_to(2), stream=True)
     assert loop.data.x is None
     held = snn.fit(objective, solver, params, x, y, key=KEY, steps=2)
-    assert error(loop.finish(loop.run(Limits(2))).params, held.params) < 1e-9
+    assert error(loop.finish(loop.run()).params, held.params) < 1e-9

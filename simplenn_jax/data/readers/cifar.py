@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import Choices, Raw
-from simplenn_jax.errors import InputError
 
 _PIXELS = 3072
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import Choices, Raw, open_file
-from simplenn_jax.errors import InputError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.labels import from_text
 from simplenn_jax.data.limits import MAX_IMAGE_VALUES, check_room
 from simplenn_jax.data.readers.raw import Choices, Raw, text_lines
-from simplenn_jax.errors import InputError
 
 _PAIRS = re.compile(r"(?:[0-9]++:[^\s:]++\s*+)*+")
 

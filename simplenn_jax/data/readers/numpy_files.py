@@ -7,10 +7,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import Choices, Raw
 from simplenn_jax.data.readers.variables import from_variables
-from simplenn_jax.errors import InputError
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.data.images import check_dim
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import Choices, Raw
-from simplenn_jax.errors import InputError, notice
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")

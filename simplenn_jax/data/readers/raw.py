@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.sizes import format_size
 from simplenn_jax.data.limits import EXPANSION_FLOOR, MAX_EXPANSION, MAX_LINE
-from simplenn_jax.errors import InputError
-from simplenn_jax.memory.sizes import format_size
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.labels import from_text
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import Choices, Raw, text_lines
-from simplenn_jax.errors import InputError
 
 
 def _is_number(cell: str) -> bool:

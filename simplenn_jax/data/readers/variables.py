@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from simplenn_jax.base.errors import InputError, check_choice
 from simplenn_jax.data.readers.raw import Choices, Raw
-from simplenn_jax.errors import InputError, check_choice
 
 Shapes = Mapping[str, tuple[int, ...]]
 

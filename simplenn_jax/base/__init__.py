@@ -1,0 +1,1 @@
+"""What every package needs: errors, options, pytree helpers, compiling and the machine."""

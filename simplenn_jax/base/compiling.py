@@ -1,0 +1,89 @@
+"""How pure functions become executables: precision, XLA's options, and one compilation a shape."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.core
+import numpy as np
+from jax import lax
+
+from simplenn_jax.base.machine import xla_cpu_options
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def fixed_numerics() -> Iterator[None]:
+    """Full-precision products unless the user asked for less, and one stream of random bits a key."""
+    precision = jax.config.values["jax_default_matmul_precision"] or "highest"
+    with jax.default_matmul_precision(precision), jax.threefry_partitionable(True):
+        yield
+
+
+def hyperparameters(cls: type[T]) -> type[T]:
+    """Make a dataclass a pytree whose leaves are its fields of type `float`; the rest is static."""
+
+    def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        traced, static = tuple(f.name for f in fields if f.type in (float, "float")), dict(vars(self))
+        # A Python float is weakly typed, so it takes the parameters' dtype; and 1 compiles as 1.0.
+        leaves = [float(v) if isinstance(v, int | np.number) else v for v in map(static.pop, traced)]
+        return leaves, (traced, tuple(sorted(static.items())))
+
+    def unflatten(layout: tuple[Any, ...], leaves: Any) -> Any:
+        self = object.__new__(cls)  # Skips the checks, which cannot judge a tracer.
+        self.__dict__.update([*zip(layout[0], leaves, strict=True), *layout[1]])
+        return self
+
+    jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+    return cls
+
+
+def _abstract(leaf: Any) -> jax.ShapeDtypeStruct:
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return leaf
+    kind = jax.typeof(leaf)
+    sharding = leaf.sharding if isinstance(leaf, jax.Array) and leaf.committed else None
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
+
+
+def _cpu_options(low_memory: bool) -> dict[str, Any]:
+    options: dict[str, Any] = dict(xla_cpu_options())
+    if jax.__version_info__ < (0, 11):
+        # This pass would remove each `optimization_barrier` before fusion, where we need them.
+        options["xla_disable_hlo_passes"] = "cse_barrier_expander"
+    if low_memory:
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""  # See `backlog` in training/peak.py.
+    return options
+
+
+@functools.lru_cache(maxsize=48)
+def _compile(function: Callable[..., Any], tree: Any, leaves: Any, low_memory: bool, _numerics: Any) -> Any:
+    lowered = jax.jit(function).lower(*jax.tree.unflatten(tree, leaves))
+    return lowered.compile(_cpu_options(low_memory) if jax.default_backend() == "cpu" else None)
+
+
+def executable(function: Callable[..., T], *args: Any, low_memory: bool = False) -> Callable[..., T]:
+    """Compile `function` for arguments like `args`, or find it compiled. Nothing runs."""
+    leaves, tree = jax.tree.flatten(args)
+    with fixed_numerics():
+        numerics = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
+        return _compile(function, tree, tuple(map(_abstract, leaves)), low_memory, tuple(numerics))
+
+
+def is_tracing(*args: Any) -> bool:
+    """Whether a JAX transformation encloses this call."""
+    # Under `jit` even an operation on constants gives a tracer.
+    return any(isinstance(x, jax.core.Tracer) for x in (*jax.tree.leaves(args), lax.neg(np.float32(0))))
+
+
+def call(function: Callable[..., T], *args: Any, low_memory: bool = False) -> T:
+    """`function(*args)`, compiled. XLA takes options only for an outermost function."""
+    if is_tracing(args):
+        with fixed_numerics():
+            return jax.jit(function)(*args)
+    return executable(function, *args, low_memory=low_memory)(*args)

@@ -1,0 +1,72 @@
+"""Settings of the process that must be made before JAX starts."""
+
+import os
+
+from simplenn_jax.base.errors import InputError, check_int
+from simplenn_jax.base.machine import cache_folder, usable_cores, xla_cpu_options
+
+_HEARTBEAT_SECONDS = 20
+
+
+def configure(
+    devices: int | None = None,
+    *,
+    float64: bool = False,
+    cache: bool = True,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+) -> None:
+    """Set JAX up as the command line does. Call it before any computation.
+
+    Args:
+        devices: CPU devices in this process. By default one a core, which is the fastest.
+        float64: Allow float64 arrays.
+        cache: Keep compiled programs on disk.
+        coordinator: "host:port" of process 0, to join a job of several hosts; or "auto" under
+            Slurm, Open MPI or a TPU pod.
+        processes: The number of processes in that job.
+        process_id: This one's number, from 0.
+    """
+    if devices is not None:
+        check_int("devices", devices, most=1024)
+    flags = [f"--{name}={str(value).lower()}" for name, value in xla_cpu_options().items()]
+    flags.append("--xla_gpu_deterministic_ops=true")
+    # XLA aborts when one CPU device waits 40 s for another, which a long pass on a busy machine reaches.
+    flags.append("--xla_cpu_collective_call_terminate_timeout_seconds=86400")
+    given = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = " ".join([*(f for f in flags if f.split("=")[0] not in given), given])
+    # Each device calls LAPACK at once, and OpenBLAS's own threads would fight them for the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+    import jax
+
+    try:
+        jax.config.update("jax_num_cpu_devices", devices or usable_cores())
+    except RuntimeError as error:
+        raise InputError("JAX has already started; call configure() before any computation") from error
+    if float64:
+        jax.config.update("jax_enable_x64", True)
+    if cache and not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    if coordinator is not None:
+        _join(coordinator, processes, process_id)
+
+
+def _join(coordinator: str, processes: int | None, process_id: int | None) -> None:
+    import jax
+
+    if coordinator == "auto":
+        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
+        return
+    check_int("processes", processes)
+    check_int("process_id", process_id, least=0, most=(processes or 1) - 1)
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+    )

@@ -1,0 +1,27 @@
+"""Facts about this machine. Nothing here imports JAX."""
+
+import importlib.metadata
+import os
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """Where compiled programs and named data sets are kept."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("SIMPLENN_CACHE") or home / "simplenn-jax")
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
+    return cores if quota == "max" else max(1, min(cores, int(quota) // int(period)))
+
+
+def xla_cpu_options() -> dict[str, bool]:
+    # In jaxlib 0.10 the default emitters run elementwise loops 3 to 6 times slower than the older
+    # ones. Later versions are as fast, and no longer know the option.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        return {"xla_cpu_use_fusion_emitters": False}
+    return {}

@@ -1,0 +1,44 @@
+"""Arithmetic on pytrees, and their leaves by key path."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+PyTree = Any
+Shape = tuple[int, ...]
+
+
+def by_path(tree: PyTree) -> dict[str, Any]:
+    """Each leaf under its key path, such as "0.kernel", in the order of the leaves."""
+    pairs, _ = jax.tree.flatten_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in pairs}
+
+
+def replaced(tree: PyTree, leaves: Mapping[str, Any]) -> PyTree:
+    """`tree`, with `leaves` in place of its own at those key paths."""
+    return jax.tree.structure(tree).unflatten([leaves.get(p, leaf) for p, leaf in by_path(tree).items()])
+
+
+def dot(a: PyTree, b: PyTree) -> Array:
+    return jnp.asarray(optax.tree.vdot(a, b))
+
+
+def dtype_of(tree: PyTree) -> Any:
+    return jax.tree.leaves(tree)[0].dtype
+
+
+def shapes_of(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
+def count(tree: PyTree) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
+
+
+def bytes_of(tree: PyTree) -> int:
+    return sum(count(leaf) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

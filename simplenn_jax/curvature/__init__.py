@@ -1,0 +1,1 @@
+"""Gauss-Newton products and Kronecker factors."""

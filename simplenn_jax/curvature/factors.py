@@ -1,0 +1,171 @@
+"""Kronecker factors of the Gauss-Newton matrix, and the preconditioner made from them.
+
+A layer that multiplies rows a by a matrix has the block E[a a'] (x) E[g g'], where g is the derivative
+of u.z by the product and E[u u'] = B (Martens and Grosse, 2015; Grosse and Martens, 2016). Other
+weights get an estimate of the diagonal.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from simplenn_jax.base.trees import PyTree, by_path, replaced
+from simplenn_jax.curvature.probe import SiteInput, by_instance, probe
+from simplenn_jax.kernels.eigh import eigh
+from simplenn_jax.models.sites import Site, anatomy
+from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
+from simplenn_jax.objective.examples import Examples
+from simplenn_jax.objective.execution import AXIS, SHARED
+from simplenn_jax.objective.losses import hessian_sample
+from simplenn_jax.objective.objective import Objective, loss_of, model_of
+
+# A side wider than FULL_WIDTH keeps only diagonal blocks of about BLOCK_WIDTH. Its memory and its
+# eigendecomposition then grow with the width, and not with its square and cube.
+FULL_WIDTH = 1024
+BLOCK_WIDTH = 128
+# Neighbouring patches say much the same, so the input factor takes about this many an image.
+_PATCHES = 32
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Kronecker:
+    """One matrix's two sides, each (blocks, width, width) or its `Eigen`."""
+
+    inputs: Any  # With a bias, the last input stands for it.
+    outputs: Any
+    bias: str | None = dataclasses.field(metadata={"static": True})  # Its key path.
+
+
+# By key path: a matrix's `Kronecker`, which covers its bias too, or a weight's diagonal.
+Factors = dict[str, Any]
+
+
+class Eigen(NamedTuple):
+    values: Array
+    vectors: Array
+
+
+def side_blocks(size: int) -> tuple[int, int]:
+    """The number of a side's diagonal blocks, and their width."""
+    blocks = 1 if size <= FULL_WIDTH else -(-size // BLOCK_WIDTH)
+    return blocks, -(-size // blocks)
+
+
+def _blocked(rows: Array, blocks: int, width: int) -> Array:
+    return jnp.pad(rows, [(0, 0), (0, blocks * width - rows.shape[1])]).reshape(-1, blocks, width)
+
+
+def _gram(rows: Array) -> Array:
+    blocked = _blocked(rows.reshape(-1, rows.shape[-1]), *side_blocks(rows.shape[-1]))
+    return jnp.einsum("rbi,rbj->bij", blocked, blocked)
+
+
+def matrix_and_bias(site: Site, leaves: Mapping[str, Any]) -> tuple[str, str | None] | None:
+    """The key paths of a site's weights, if they can have Kronecker factors."""
+    matrix, *rest = sorted(jax.tree.leaves(site.paths), key=lambda path: -leaves[path].ndim)
+    x = jax.ShapeDtypeStruct((1, *site.input_shape), leaves[matrix].dtype)
+    if jax.eval_shape(site.operation.kronecker_inputs, x) is None:
+        return None
+    fits = [leaves[path].shape for path in rest] in ([], [leaves[matrix].shape[-1:]])
+    return (matrix, next(iter(rest), None)) if fits else None
+
+
+def _site_factors(site: Site, leaves: Factors, given: SiteInput, cotangent: Array, chunk: Chunk) -> Factors:
+    operation, paths = site.operation, matrix_and_bias(site, leaves)
+    if paths is None:
+        pull = jax.vjp(
+            lambda w: operation.linear(operation.prepare(w, site.input_shape), *given)[0],
+            site.weights(leaves),
+        )[1]
+        return {p: g**2 for p, g in zip(*map(jax.tree.leaves, (site.paths, pull(cotangent))), strict=True)}
+    rows: Any = operation.kronecker_inputs(given.x)
+    outputs = operation.kronecker_outputs(cotangent, given.winners)
+    chex.assert_size(leaves[paths[0]], rows.shape[-1] * outputs.shape[-1])
+    rows = rows[:, :: (rows.shape[1] // _PATCHES) | 1]
+    rows = chunk.weighted(jnp.pad(rows, [(0, 0), (0, 0), (0, int(bool(paths[1])))], constant_values=1))
+    return {paths[0]: Kronecker(_gram(rows) / rows.shape[1], _gram(outputs), paths[1])}
+
+
+def estimate(
+    objective: Objective, params: PyTree, data: Examples, key: Array, noise: Array | None
+) -> Factors:
+    """The factors over `data`. `key` draws u; `noise` is for dropout."""
+    model = model_of(objective)
+    sites, others = anatomy(model, params, data.instance)
+
+    def work(shared: tuple[PyTree, PyTree, Array], chunk: Chunk) -> tuple[Factors, None]:
+        params, prepared, key = shared
+        z, pull, inputs = probe(model, prepared, chunk, sites, {})
+        sample = jax.vmap(lambda z, y, key: hessian_sample(loss_of(objective), z, y, key))
+        u = chunk.weighted(sample(z, chunk.y, instance_keys(key, chunk.ids)))
+        with jax.named_scope("JTv"):
+            cotangents, gradients = pull(u), by_instance(model, params, others, chunk, u[:, None])
+        found = {path: (gradient**2).sum((0, 1)) for path, gradient in gradients.items()}
+        for site in sites:
+            with jax.named_scope(site.name):
+                found |= _site_factors(
+                    site, by_path(params), inputs[site.number], cotangents[site.number], chunk
+                )
+        return found, None
+
+    with jax.named_scope("factors"):
+        return over_chunks(objective, work, (params, model.prepare(params), key), data, noise)[0]
+
+
+def decompose(mesh: Mesh, factors: Factors) -> Factors:
+    """Replace each side by its eigendecomposition. The devices share the work."""
+    sides, layout = jax.tree.flatten({path: f for path, f in factors.items() if isinstance(f, Kronecker)})
+    load, owners = [0] * mesh.size, {}
+    for index in sorted(range(len(sides)), key=lambda i: -sides[i].size * sides[i].shape[-1]):
+        owners[index] = load.index(min(load))
+        load[owners[index]] += sides[index].size * sides[index].shape[-1]
+
+    def decomposed(side: Array) -> Eigen:
+        # A dead unit's row of zeros can stall the iteration; a shift moves no eigenvector.
+        shift = 1e-6 * jnp.abs(side).max() + jnp.finfo(side.dtype).tiny
+        values, vectors = jax.vmap(eigh)(side + shift * jnp.eye(side.shape[-1], dtype=side.dtype)[None])
+        return Eigen(jnp.maximum(values - shift, 0), vectors)
+
+    def skip(side: Array) -> Eigen:
+        return Eigen(jnp.zeros_like(side[..., 0]), jnp.zeros_like(side))
+
+    def on_device(sides: list[Array]) -> list[Eigen]:
+        me = lax.axis_index(AXIS)
+        return lax.psum(
+            [lax.cond(me == owners[i], decomposed, skip, side) for i, side in enumerate(sides)], AXIS
+        )
+
+    with jax.named_scope("eigh"):
+        done = jax.shard_map(on_device, mesh=mesh, in_specs=SHARED, out_specs=SHARED, check_vma=False)(sides)
+    return factors | layout.unflatten(done)
+
+
+def _rotate(matrix: Array, side: Eigen, pattern: str) -> Array:
+    return jnp.einsum(pattern, _blocked(matrix, *side.values.shape), side.vectors).reshape(len(matrix), -1)
+
+
+def _solve(path: str, factor: Any, v: Mapping[str, Array], damping: Array) -> dict[str, Array]:
+    if not isinstance(factor, Kronecker):
+        return {path: v[path] / (factor + damping)}
+    kernel = v[path].reshape(-1, v[path].shape[-1])
+    matrix = jnp.concatenate([kernel, v[factor.bias][None]]) if factor.bias else kernel
+    rotated = _rotate(_rotate(matrix.T, factor.inputs, "rbi,bij->rbj").T, factor.outputs, "rbi,bij->rbj")
+    rotated /= jnp.outer(factor.inputs.values, factor.outputs.values) + damping
+    matrix = _rotate(_rotate(rotated, factor.outputs, "rbj,bij->rbi").T, factor.inputs, "rbj,bij->rbi").T
+    rows, columns = kernel.shape
+    bias = {factor.bias: matrix[rows, :columns]} if factor.bias else {}
+    return {path: matrix[:rows, :columns].reshape(v[path].shape), **bias}
+
+
+def precondition(decomposed: Factors, v: PyTree, damping: Array) -> PyTree:
+    """(factors + damping I)^-1 v."""
+    with jax.named_scope("precondition"):
+        parts = [_solve(path, factor, by_path(v), damping) for path, factor in decomposed.items()]
+        return replaced(v, {path: leaf for part in parts for path, leaf in part.items()})

@@ -1,0 +1,93 @@
+"""What one instance costs a model, read from abstract traces: nothing is compiled or allocated."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.extend.core
+
+from simplenn_jax.base.trees import PyTree, by_path, bytes_of, count, dtype_of, shapes_of
+from simplenn_jax.curvature.factors import matrix_and_bias, side_blocks
+from simplenn_jax.curvature.stored import is_kept_by_weights
+from simplenn_jax.kernels.linear import equations
+from simplenn_jax.models.protocol import Predictor
+from simplenn_jax.models.sites import anatomy
+
+
+class Footprint(NamedTuple):
+    """Bytes, except for the counts from `operations` on.
+
+    Attributes:
+        params: One copy of the weights.
+        prepared: One copy in the form that the fast convolutions take.
+        factors: One copy of the Kronecker factors.
+        residuals: What a linearisation keeps for one instance.
+        stored: What the stored Jacobian keeps for one instance.
+        largest: The largest array that one instance passes through.
+        operations: The size of the traced linearisation, which the compiler's memory follows.
+        matrices: The weights with two axes or more.
+        outputs: The model's outputs for one instance.
+        outside_sites: The weights that no site accounts for.
+    """
+
+    params: int
+    prepared: int
+    factors: int
+    residuals: int
+    stored: int
+    largest: int
+    operations: int
+    matrices: int
+    outputs: int
+    outside_sites: int
+
+
+def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) -> tuple[int, int, int]:
+    """Bytes of the factors and of one instance's stored Jacobian, and the weights outside any site."""
+    (sites, others), leaves = anatomy(model, params, instance), by_path(params)
+    outside, size = count([leaves[path] for path in others]), dtype_of(params).itemsize
+    factors, stored = outside * size, outputs * (1 + outside) * size
+    for site in sites:
+        weights = site.weights(leaves)
+        if paths := matrix_and_bias(site, leaves):
+            width = leaves[paths[0]].shape[-1]
+            factors += size * sum(
+                n * side**2 for n, side in map(side_blocks, (count(weights) // width, width))
+            )
+        else:
+            factors += bytes_of(weights)
+        if is_kept_by_weights(site, weights):
+            stored += outputs * bytes_of(weights)
+        else:
+            stored += math.prod(site.output_shape) * (outputs * size + 1) + math.prod(site.input_shape) * size
+    return factors, stored, outside
+
+
+@functools.lru_cache(maxsize=32)
+def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: Any) -> Footprint:
+    params = jax.tree.unflatten(tree, leaves)
+    prepared = jax.eval_shape(model.prepare, params)
+
+    def linearise(prepared: PyTree, x: Any) -> Any:
+        keys = jax.random.split(jax.random.key(0), 1)
+        z, push = jax.linearize(lambda p: model.scores(p, x, keys), prepared)
+        weights = set(map(id, jax.tree.leaves(prepared)))
+        return z, [leaf for leaf in jax.tree.leaves(push) if id(leaf) not in weights]
+
+    batch = jax.ShapeDtypeStruct((1, *instance.shape), model.input_dtype(instance.dtype, dtype_of(params)))
+    traced, (z, residuals) = jax.make_jaxpr(linearise, return_shape=True)(prepared, batch)
+    operations = list(equations(traced.jaxpr))
+    # Arrays as large as a weight are most likely that weight reshaped, which costs an instance nothing.
+    weights = {leaf.size for leaf in jax.tree.leaves(prepared)}
+    arrays = [var.aval for equation in operations for var in equation.outvars if hasattr(var.aval, "shape")]
+    largest = max((a.size for a in arrays if a.size not in weights), default=1) * z.dtype.itemsize
+    factors, stored, outside = _curvature(model, params, instance, z.size)
+    sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals), stored, largest
+    return Footprint(*sizes, len(operations), sum(leaf.ndim > 1 for leaf in leaves), z.size, outside)
+
+
+def footprint(model: Predictor, params: PyTree, instance: jax.ShapeDtypeStruct) -> Footprint:
+    """For inputs like `instance`. `params` may be abstract."""
+    leaves, tree = jax.tree.flatten(shapes_of(params))
+    return _footprint(model, tree, tuple(leaves), instance)

@@ -1,0 +1,111 @@
+"""The Gauss-Newton product v -> mean of J'BJv, in three forms that trade memory for time."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+from jax import Array
+
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.curvature.stored import StoredJacobian
+from simplenn_jax.objective.chunks import Chunk, over_chunks
+from simplenn_jax.objective.examples import Examples
+from simplenn_jax.objective.losses import hessian_product
+from simplenn_jax.objective.objective import Objective, loss_of, model_of
+
+PRODUCTS = ("stored", "linearised", "recomputed")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class GaussNewton:
+    """The matrix at `params` over `data`, with whatever its `form` keeps between products."""
+
+    objective: Objective
+    params: PyTree
+    data: Examples
+    key: Array | None
+    kept: PyTree
+    form: str = dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Weight:
+    """Stands for a weight among a chunk's residuals, so that no chunk keeps its own copy."""
+
+    index: int = dataclasses.field(metadata={"static": True})
+
+
+def times_hessian(objective: Objective, z: Array, chunk: Chunk, jv: Array) -> Array:
+    product = functools.partial(hessian_product, loss_of(objective))
+    return chunk.weighted(jax.vmap(product)(z, chunk.y, jv.reshape(z.shape)))
+
+
+def linearise_chunk(objective: Objective, prepared: PyTree, chunk: Chunk) -> tuple[Array, Any]:
+    """The outputs, and v -> Jv as a pytree whose leaves are the residuals."""
+    return jax.linearize(lambda p: model_of(objective).scores(p, chunk.x, chunk.keys), prepared)
+
+
+def build(objective: Objective, params: PyTree, data: Examples, key: Array | None, form: str) -> GaussNewton:
+    def keep(shared: tuple[PyTree, PyTree], chunk: Chunk) -> tuple[None, PyTree]:
+        prepared = shared[1]
+        if form == "stored":
+            return None, StoredJacobian(objective, params, data).build(*shared, chunk)
+        weights = {id(leaf): _Weight(index) for index, leaf in enumerate(jax.tree.leaves(prepared))}
+        linearised = linearise_chunk(objective, prepared, chunk)
+        return None, jax.tree.map(lambda leaf: weights.get(id(leaf), leaf), linearised)
+
+    kept = None
+    if form != "recomputed":
+        with jax.named_scope("Jacobian"):
+            _, kept = over_chunks(objective, keep, (params, model_of(objective).prepare(params)), data, key)
+    return GaussNewton(objective, params, data, key, kept, form)
+
+
+def _matrix_free(matrix: GaussNewton, v: PyTree) -> PyTree:
+    objective = matrix.objective
+
+    def work(shared: tuple[PyTree, PyTree], chunk: Chunk) -> tuple[PyTree, None]:
+        prepared, v = shared
+        if chunk.stored is None:
+            z, push = linearise_chunk(objective, prepared, chunk)
+        else:
+            weights = jax.tree.leaves(prepared)
+            z, push = jax.tree.map(
+                lambda leaf: weights[leaf.index] if isinstance(leaf, _Weight) else leaf,
+                chunk.stored,
+                is_leaf=lambda node: isinstance(node, _Weight),
+            )
+        with jax.named_scope("Jv"):
+            u = times_hessian(objective, z, chunk, push(v))
+        with jax.named_scope("JTv"):
+            return jax.linear_transpose(push, v)(u)[0], None
+
+    prepare = model_of(objective).prepare
+    direction, restore = jax.vjp(prepare, v)
+    shared = prepare(matrix.params), direction
+    return restore(over_chunks(objective, work, shared, matrix.data, matrix.key, matrix.kept)[0])[0]
+
+
+def _from_stored(matrix: GaussNewton, v: PyTree) -> PyTree:
+    jacobian = StoredJacobian(matrix.objective, matrix.params, matrix.data)
+
+    def work(v: PyTree, chunk: Chunk) -> tuple[PyTree, None]:
+        z, blocks = chunk.stored
+        with jax.named_scope("Jv"):
+            u = times_hessian(matrix.objective, z, chunk, jacobian.jv(blocks, v))
+        with jax.named_scope("JTv"):
+            return jacobian.jtv(blocks, u.reshape(len(u), -1), v), None
+
+    with jax.named_scope("prepare_weights"):
+        prepared, restore = jax.vjp(jacobian.prepare, v)
+    product, _ = over_chunks(matrix.objective, work, prepared, matrix.data, stored=matrix.kept)
+    return restore(product)[0]
+
+
+def multiply(matrix: GaussNewton, v: PyTree) -> PyTree:
+    """The mean of J'BJv over the data, without regulariser or damping."""
+    with jax.named_scope("JTBJv"):
+        return (_from_stored if matrix.form == "stored" else _matrix_free)(matrix, v)

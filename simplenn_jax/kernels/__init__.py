@@ -1,0 +1,1 @@
+"""Convolutions and pooling windows, in the forms that XLA runs fastest."""

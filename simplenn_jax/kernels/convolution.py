@@ -1,0 +1,165 @@
+"""Four forms of one function: a convolution, then a max-pool without overlap, without the bias.
+
+On CPU, XLA's own convolution has no fast filter gradient inside a loop. So the CPU forms are plain
+matrix products, whose derivatives are matrix products too, and autodiff needs no help.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from simplenn_jax.kernels import winograd
+from simplenn_jax.kernels.linear import transposed_once
+from simplenn_jax.kernels.windows import (
+    pad_to,
+    padding_and_phiZ,
+    pick,
+    pool,
+    shifted_views,
+    window_counts,
+)
+
+# The platform whose forms are traced, where it is not the default backend: `with target("gpu")`.
+target = jax.make_user_context(None)
+
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+
+Pooled = tuple[Array, Array | None]
+
+
+class Geometry(NamedTuple):
+    size: int
+    stride: int
+    padding: int
+    pool: int
+
+    def output(self, x: Array) -> tuple[int, int]:
+        rows, columns = window_counts(x.shape[1], x.shape[2], self.size, self.stride, self.padding)
+        return rows // self.pool, columns // self.pool
+
+
+class Form(NamedTuple):
+    """`prepare` maps a kernel linearly to what `apply(kernel, x, winners, geometry)` takes."""
+
+    prepare: Callable[[Array, Geometry], Array]
+    apply: Callable[[Array, Array, Array | None, Geometry], Pooled]
+
+
+def _pooled(y: Array, winners: Array | None, size: int) -> Pooled:
+    return (y, None) if size == 1 else pool(y, size, size, winners)
+
+
+def _native(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    y = lax.conv_general_dilated(
+        x, kernel, [g.stride] * 2, [(g.padding, g.padding)] * 2, dimension_numbers=_LAYOUT
+    )
+    return _pooled(y, winners, g.pool)
+
+
+def _patches(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    phi = padding_and_phiZ(x, g.size, g.stride, g.padding)
+    y = phi.reshape(-1, phi.shape[-1]) @ kernel.reshape(phi.shape[-1], -1)
+    return _pooled(y.reshape(*phi.shape[:3], -1), winners, g.pool)
+
+
+def _tile_kernel(kernel: Array, g: Geometry) -> Array:
+    """One copy of the kernel for each entry of a pooling window, placed within the window's tile."""
+    slack = (g.pool - 1) * g.stride
+    shifts = [(shift, slack - shift) for shift in range(0, slack + 1, g.stride)]
+    copies = [jnp.pad(kernel, (down, across, (0, 0), (0, 0))) for across in shifts for down in shifts]
+    return jnp.concatenate(copies, -1)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _tile_product(kernel: Array, x: Array, stride: int) -> Array:
+    """A convolution without padding, as (positions, out). XLA's is the faster going forward."""
+    y = lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=_LAYOUT)
+    return y.reshape(-1, kernel.shape[-1])
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))  # Its many slices are then traced only once.
+def _pixel_patches(x: Array, size: int, stride: int) -> Array:
+    """The patch matrix transposed, so that pixels and not the few channels are on its fast axis."""
+    planes = x.transpose(3, 0, 1, 2).reshape(-1, *x.shape[1:3], 1)
+    tiles = jnp.stack([view for row in shifted_views(planes, size, stride) for view in row])
+    return tiles.reshape(size * size * x.shape[-1], -1)
+
+
+def _tile_matrix_product(kernel: Array, x: Array, stride: int) -> Array:
+    with jax.named_scope("padding_and_phiZ"):
+        tiles = _pixel_patches(x, len(kernel), stride)
+    return tiles.T @ kernel.reshape(len(tiles), -1)
+
+
+def _tile_product_jvp(
+    stride: int, primals: tuple[Array, Array], tangents: tuple[Any, Any]
+) -> tuple[Array, Array]:
+    (kernel, x), (d_kernel, d_x) = primals, tangents
+    pairs = [
+        pair for pair in ((d_kernel, x), (kernel, d_x)) if not any(isinstance(a, SymbolicZero) for a in pair)
+    ]
+    terms = [_tile_matrix_product(*pair, stride) for pair in pairs]
+    y = _tile_product(kernel, x, stride)
+    return y, functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
+
+
+_tile_product.defjvp(_tile_product_jvp, symbolic_zeros=True)
+
+
+def _tiles(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    """For few channels: one larger patch a pooling window gives all of the window's entries."""
+    (rows, columns), size, stride = g.output(x), len(kernel), g.pool * g.stride
+    with jax.named_scope("padding_and_phiZ"):
+        x = pad_to(x, g.padding, (rows - 1) * stride + size, (columns - 1) * stride + size)
+    y, shape = _tile_product(kernel, x, stride), (len(x), rows, columns, -1)
+    return (y.reshape(shape), None) if g.pool == 1 else pick(jnp.split(y, g.pool**2, 1), shape, winners)
+
+
+def _winograd(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    """For 3x3 filters. The outputs of one tile are one 2x2 pooling window."""
+    n, (rows, columns) = len(x), g.output(x)
+    down, across = (rows, columns) if g.pool == 2 else (-(-rows // 2), -(-columns // 2))
+    y = winograd.tile_outputs(kernel, x, g.padding, down, across)
+    if g.pool == 2:
+        return pick(y, (n, rows, columns, -1), winners)
+    y = y.reshape(2, 2, n, down, across, -1).transpose(2, 3, 1, 4, 0, 5)
+    return y.reshape(n, 2 * down, 2 * across, -1)[:, :rows, :columns], None
+
+
+FORMS = {
+    "native": Form(lambda kernel, g: kernel, _native),
+    "patches": Form(lambda kernel, g: kernel, _patches),
+    "tiles": Form(_tile_kernel, _tiles),
+    "winograd": Form(lambda kernel, g: winograd.transformed_kernel(kernel), _winograd),
+}
+
+
+def choose_form(g: Geometry, channels: int, dtype: Any) -> Form:
+    if (target.value or jax.default_backend()) != "cpu":
+        return FORMS["native"]
+    # The two fastest forms round each entry of a window differently, which can split an exact tie.
+    # Any winner gives a valid derivative, but float64 is kept for exact agreement with simpleNN.
+    if dtype == jnp.float32 and g.pool <= 2:
+        if channels <= 4:
+            return FORMS["tiles"]
+        if (g.size, g.stride) == (3, 1):
+            return FORMS["winograd"]
+    return FORMS["patches"]
+
+
+def prepared_kernel(kernel: Array, g: Geometry) -> Array:
+    """A (row, column, in, out) kernel as `convolve` takes it; linear."""
+    return choose_form(g, kernel.shape[2], kernel.dtype).prepare(kernel, g)
+
+
+def convolve(prepared: Array, bias: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    """The pooled output with its bias, and the winners. Given `winners`, it uses those."""
+    form = choose_form(g, x.shape[-1], x.dtype)
+    y, winners = form.apply(prepared, x, winners, g)
+    y += bias[None, None, None]
+    return y if form is FORMS["native"] else transposed_once(y), winners

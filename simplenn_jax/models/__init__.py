@@ -1,0 +1,1 @@
+"""The model protocol, its implementations, and the sites where weights enter linearly."""

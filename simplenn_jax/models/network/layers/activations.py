@@ -1,0 +1,44 @@
+"""Nonlinearities without weights."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from simplenn_jax.kernels.relu import relu
+from simplenn_jax.models.network.layer import Layer, Pass, PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Relu(Layer, kind="relu"):
+    """max(x, 0), with slope 0 at 0."""
+
+    homogeneous = True
+
+    def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
+        return relu(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sigmoid(Layer, kind="sigmoid"):
+    """1 / (1 + exp(-x))."""
+
+    def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
+        return jax.nn.sigmoid(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tanh(Layer, kind="tanh"):
+    """The hyperbolic tangent."""
+
+    def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
+        return jnp.tanh(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Softmax(Layer, kind="softmax"):
+    """As the last layer, makes `feedforward` return probabilities. Losses take the scores before it."""
+
+    def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
+        return jax.nn.softmax(x)

@@ -1,0 +1,99 @@
+"""The convolutional layer."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from simplenn_jax.base.errors import check_int
+from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
+from simplenn_jax.kernels.windows import MAX_WINDOW, padding_and_phiZ, window_counts, won
+from simplenn_jax.models.network.layer import (
+    Identity,
+    Layer,
+    Shape,
+    WeightedLayer,
+    Weights,
+    he_normal,
+    image_shape,
+)
+from simplenn_jax.models.network.layers.activations import Relu
+from simplenn_jax.models.network.layers.pooling import MaxPool
+
+
+@dataclasses.dataclass(frozen=True)
+class Conv(WeightedLayer, kind="conv"):
+    """`channels` filters of size x size, with a bias. The kernel is (row, column, in, out)."""
+
+    channels: int
+    size: int
+    stride: int = 1
+    padding: int = 0
+
+    def __post_init__(self) -> None:
+        check_int("channels", self.channels)
+        check_int("size", self.size, most=MAX_WINDOW)
+        check_int("stride", self.stride)
+        check_int("padding", self.padding, least=0)
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.size, self.stride, self.padding, pool=1)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        rows, columns = window_counts(*image_shape(shape)[:2], self.size, self.stride, self.padding)
+        return rows // self.geometry.pool, columns // self.geometry.pool, self.channels
+
+    def flops(self, shape: Shape) -> int:
+        return 2 * math.prod(self.output_shape(shape)) * self.size**2 * shape[-1]
+
+    def init(self, key: Array, shape: Shape, dtype: Any) -> Weights:
+        return he_normal(key, (self.size, self.size, shape[-1], self.channels), dtype)
+
+    def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
+        kernel = prepared_kernel(weights[0], self.geometry)
+        return convolve(kernel, weights[1], x, winners, self.geometry)
+
+    def fused(self, following: Sequence[Layer]) -> tuple[Layer, ...]:
+        # Types must match exactly, because a subclass may behave in any way.
+        if type(self) is not Conv:
+            return (self,)
+        # Pooling commutes with the bias and with ReLU, so doing it first leaves them less to do.
+        between = tuple(following[:1]) if following and type(following[0]) is Relu else ()
+        pool = following[len(between)] if len(following) > len(between) else None
+        if type(pool) is MaxPool and pool.stride in (None, pool.size):
+            return (_FusedConv(**vars(self), pool=pool.size), *between, Identity())
+        return (_FusedConv(**vars(self)),)
+
+    def kronecker_inputs(self, x: Array) -> Array:
+        phi = padding_and_phiZ(x, self.size, self.stride, self.padding)
+        return phi.reshape(len(x), -1, phi.shape[-1])
+
+    def kronecker_outputs(self, cotangent: Array, winners: Array | None) -> Array:
+        if winners is not None:
+            masks = [won(winners, index, cotangent.dtype) for index in range(self.geometry.pool**2)]
+            cotangent = jnp.stack([cotangent * mask for mask in masks], 1)
+        return super().kronecker_outputs(cotangent, None)
+
+
+@dataclasses.dataclass(frozen=True)
+class _FusedConv(Conv):
+    """With the pooling that follows it, and a kernel that is transformed once per pass."""
+
+    _is_site = True
+
+    pool: int = 1
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.size, self.stride, self.padding, self.pool)
+
+    def prepare(self, params: Weights, shape: Shape) -> Weights:
+        return jax.tree.structure(params).unflatten([prepared_kernel(params[0], self.geometry), params[1]])
+
+    def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
+        return convolve(*weights, x, winners, self.geometry)

@@ -1,0 +1,131 @@
+"""A network, its initial weights and its forward pass."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.errors import InputError, check_int
+from simplenn_jax.base.trees import count, dtype_of
+from simplenn_jax.models.network.balance import balanced
+from simplenn_jax.models.network.layer import (
+    Layer,
+    Pass,
+    PyTree,
+    Shape,
+    init_all,
+    prepare_all,
+    shapes_through,
+)
+from simplenn_jax.models.network.layers.activations import Softmax
+from simplenn_jax.models.protocol import Predictor, Visit, just_apply
+
+
+@dataclasses.dataclass(frozen=True)
+class Network(Predictor):
+    """Layers applied in order to images of `input_shape` (rows, columns, channels). It holds no weights."""
+
+    input_shape: Shape
+    layers: tuple[Layer, ...]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.input_shape, tuple | list) or len(self.input_shape) != 3:
+            raise InputError(f"the input shape must be (rows, columns, channels), not {self.input_shape!r}")
+        for size in self.input_shape:
+            check_int("each size of the input", size)
+        object.__setattr__(self, "input_shape", tuple(map(int, self.input_shape)))
+        object.__setattr__(self, "layers", tuple(self.layers))
+        output = self.shapes[-1]
+        if len(output) != 1:
+            raise InputError(f"the network ends in images of shape {output}; end it with a dense layer")
+        for number, layer in enumerate(self.layers[:-1], 1):
+            if isinstance(layer, Softmax):
+                raise InputError(f"layer {number} (softmax): it can only be the last layer")
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The input's shape, then each layer's output's."""
+        return shapes_through(self.layers, self.input_shape)
+
+    @property
+    def outputs(self) -> int:
+        return self.shapes[-1][0]
+
+    def __call__(self, params: PyTree, images: Array) -> Array:
+        return feedforward(self, params, images)
+
+    def with_own_paths(self, params: PyTree) -> PyTree:
+        """The same leaves in the tree that `init_params` gives, where they came in plain tuples or lists."""
+        return jax.tree.structure(param_shapes(self)).unflatten(jax.tree.leaves(params))
+
+    def prepare(self, params: PyTree) -> PyTree:
+        with jax.named_scope("prepare_weights"):
+            return type(params)(prepare_all(self.layers, params, self.input_shape))
+
+    def scores(
+        self, prepared: PyTree, x: Array, keys: Array | None = None, visit: Visit = just_apply
+    ) -> Array:
+        end = len(self.layers) - isinstance(self.layers[-1], Softmax)
+        with jax.named_scope("feedforward"):
+            return Pass(keys, visit).through(self.layers[:end], prepared[:end], x)
+
+    def output_shape(self, params: PyTree, x: Any) -> Shape:
+        if tuple(x.shape[1:]) != self.input_shape:
+            wanted = ", ".join(map(str, self.input_shape))
+            raise InputError(f"the network takes NHWC images of shape (n, {wanted}), not {tuple(x.shape)}")
+        wanted, given = ([leaf.shape for leaf in jax.tree.leaves(p)] for p in (param_shapes(self), params))
+        if not wanted:
+            raise InputError("the network has no weights; add a conv or dense layer")
+        if wanted != given:
+            raise InputError(f"the network needs weights of shapes {wanted}, not {given}")
+        return self.shapes[-1]
+
+    def input_dtype(self, given: Any, weights: Any) -> Any:
+        return weights
+
+    @property
+    def is_random(self) -> bool:
+        return any(layer.is_random for layer in self.layers)
+
+    def chunk_size(self, cpu: bool) -> int:
+        """Activations that fit a core's cache, or enough of them to fill an accelerator."""
+        activations = sum(math.prod(shape) for shape in self.shapes)
+        # Each chunk reads every weight and adds a whole gradient, so many weights need many images.
+        fitting = max(
+            (2**20 if cpu else 2**28) // activations, min(count(param_shapes(self)) // 2**15, 64), 4
+        )
+        return min(1 << (fitting.bit_length() - 1), 256 if cpu else 2048)
+
+    def balanced(self, params: PyTree, *others: PyTree) -> Sequence[PyTree]:
+        return balanced(self.layers, params, *others)
+
+
+@functools.partial(jax.jit, static_argnames=("net", "dtype"))
+def init_params(key: Array, net: Network, dtype: Any = None) -> PyTree:
+    """Normal kernels of variance 2 / fan-in and zero biases, as a tuple with an entry a layer.
+
+    The dtype is float32, or float64 where JAX has that enabled.
+    """
+    with fixed_numerics():
+        return init_all(net.layers, key, net.input_shape, dtype or jnp.result_type(float))
+
+
+@functools.lru_cache(maxsize=32)
+def param_shapes(net: Network, dtype: Any = jnp.float32) -> PyTree:
+    return jax.eval_shape(lambda: init_params(jax.random.key(0), net, dtype))
+
+
+@functools.partial(jax.jit, static_argnames="net")
+def feedforward(net: Network, params: PyTree, images: Array) -> Array:
+    """The outputs (n, classes) for NHWC images, in the dtype of `params`. Dropout is off."""
+    shape, dtype = net.output_shape(params, images), dtype_of(params)
+    if len(images) == 0:
+        return jnp.zeros((0, *shape), dtype)
+    with fixed_numerics():
+        return Pass().through(net.layers, net.prepare(params), images.astype(dtype))

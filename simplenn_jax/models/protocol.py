@@ -1,0 +1,81 @@
+"""What the rest of the package asks of a model: its outputs, and the places where weights enter linearly."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from simplenn_jax.base.trees import PyTree, Shape
+
+
+class Linear:
+    """An operation that is linear in its weights, which may be any pytree of arrays."""
+
+    def product(self, weights: PyTree, x: Array) -> Array:
+        """The output for a batch."""
+        raise NotImplementedError
+
+    def linear(self, weights: PyTree, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
+        """The output, and the winners of any fused pooling. Given `winners`, it uses those."""
+        return self.product(weights, x), None
+
+    def prepare(self, params: PyTree, shape: Shape) -> PyTree:
+        """A linear map to the weights that `linear` takes for inputs of `shape`. It keeps their key paths."""
+        return params
+
+    def kronecker_inputs(self, x: Array) -> Array | None:
+        """The rows (n, positions, fan-in) that its matrix multiplies; None if it has no such matrix."""
+        return None
+
+    def kronecker_outputs(self, cotangent: Array, winners: Array | None) -> Array:
+        """The derivative by those products, (n, positions, fan-out)."""
+        return cotangent.reshape(len(cotangent), -1, cotangent.shape[-1])
+
+
+# visit(name, operation, weights, x) gives the operation's output.
+Visit = Callable[[str, Linear, PyTree, Array], Array]
+
+
+def just_apply(name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
+    return operation.linear(weights, x, None)[0]
+
+
+class Predictor(abc.ABC):
+    """A hashable description of a function. Its weights travel apart from it, and are known by key path."""
+
+    @abc.abstractmethod
+    def scores(
+        self, prepared: PyTree, x: Array, keys: Array | None = None, visit: Visit = just_apply
+    ) -> Array:
+        """The outputs that the loss takes. `keys` holds a key per instance in training, and is else None.
+
+        Each `Linear` operation runs through `visit`, which is how curvature is collected.
+        """
+
+    @abc.abstractmethod
+    def output_shape(self, params: PyTree, x: Any) -> Shape:
+        """Of one instance. Raises InputError where the weights or the batch `x` do not fit the model."""
+
+    def prepare(self, params: PyTree) -> PyTree:
+        """What `scores` takes in place of `params`: linear in them, and computed once per pass."""
+        return params
+
+    def input_dtype(self, given: Any, weights: Any) -> Any:
+        """Integer inputs may be indices, so by default they stay as they are."""
+        return weights if jnp.issubdtype(given, jnp.floating) else jax.dtypes.canonicalize_dtype(given)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the outputs depend on `keys`."""
+        return False
+
+    def chunk_size(self, cpu: bool) -> int:
+        """How many instances a device best works on at once."""
+        return 64 if cpu else 1024
+
+    def balanced(self, params: PyTree, *others: PyTree) -> Sequence[PyTree]:
+        """Weights of a lower norm that give the same function, and `others` rescaled alike."""
+        return params, *others

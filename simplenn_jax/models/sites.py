@@ -1,0 +1,68 @@
+"""A model's sites: the places where weights enter linearly, and nowhere else."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, shapes_of
+from simplenn_jax.models.protocol import Linear, Predictor, just_apply
+
+
+class Site(NamedTuple):
+    name: str  # As the profile shows it.
+    number: int  # Its place among the model's calls of `visit`.
+    operation: Linear
+    paths: PyTree  # Shaped like the operation's weights, with the key path of each.
+    input_shape: Shape  # Of one instance.
+    output_shape: Shape  # Of one instance, after any fused pooling.
+
+    def weights(self, leaves: Mapping[str, Any]) -> PyTree:
+        """This site's part of `by_path(params)`."""
+        return jax.tree.map(leaves.__getitem__, self.paths)
+
+
+class Anatomy(NamedTuple):
+    sites: tuple[Site, ...]
+    others: tuple[str, ...]  # The key paths of the weights that no site accounts for.
+
+
+@functools.lru_cache(maxsize=64)
+def _anatomy(model: Predictor, tree: Any, leaves: Any, instance: jax.ShapeDtypeStruct) -> Anatomy:
+    prepared, found, numbers = jax.eval_shape(model.prepare, tree.unflatten(leaves)), [], itertools.count()
+
+    def without_sites(prepared: PyTree, x: Array) -> Array:
+        path_of = {id(leaf): path for path, leaf in by_path(prepared).items()}
+
+        def visit(name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
+            number = next(numbers)
+            if not all(id(leaf) in path_of for leaf in jax.tree.leaves(weights)):
+                return just_apply(name, operation, weights, x)
+            y = jax.eval_shape(functools.partial(just_apply, name, operation), weights, x)
+            paths = jax.tree.map(lambda leaf: path_of[id(leaf)], weights)
+            found.append(Site(name, number, operation, paths, x.shape[1:], y.shape[1:]))
+            return jnp.zeros_like(y)
+
+        return model.scores(prepared, x, None, visit)
+
+    # A weight that is still read once the sites are cut out also enters in some other way.
+    jaxpr = jax.make_jaxpr(without_sites)(prepared, instance).jaxpr
+    read = {id(variable) for equation in jaxpr.eqns for variable in equation.invars}
+    paths = list(by_path(prepared))
+    elsewhere = {path for path, variable in zip(paths, jaxpr.invars, strict=False) if id(variable) in read}
+    while mixed := [site for site in found if elsewhere.intersection(jax.tree.leaves(site.paths))]:
+        elsewhere.update(jax.tree.leaves([site.paths for site in mixed]))
+        found = [site for site in found if site not in mixed]
+    covered = set(jax.tree.leaves([site.paths for site in found]))
+    return Anatomy(tuple(found), tuple(path for path in paths if path not in covered))
+
+
+def anatomy(model: Predictor, params: PyTree, instance: Any) -> Anatomy:
+    """`instance` has the shape and dtype of one input. It and `params` may be abstract."""
+    leaves, tree = jax.tree.flatten(shapes_of(params))
+    batch = jax.ShapeDtypeStruct((1, *instance.shape), model.input_dtype(instance.dtype, dtype_of(params)))
+    return _anatomy(model, tree, tuple(leaves), batch)

@@ -1,0 +1,69 @@
+"""A run's folder: claiming it, and reading and writing its files."""
+
+import json
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from simplenn_jax.base.errors import InputError, naming
+from simplenn_jax.runs.formats.storage import PARTIAL, read_json, write_atomically
+
+CONFIG, METRICS, RESULT = "config.json", "metrics.jsonl", "result.json"
+MODEL, CHECKPOINT, INITIAL = "model.safetensors", "checkpoint.safetensors", "initial.safetensors"
+CURVES = "curves.png"
+_LOCK = ".lock"
+
+
+def fresh_name() -> Path:
+    """The suffix keeps apart runs that start in one second."""
+    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+
+
+def claim(path: Path, own_file: str | None) -> filelock.BaseFileLock:
+    """Create and lock a folder that is empty or holds `own_file`. The lock ends with the process."""
+
+    def check() -> None:
+        used = [file.name for file in path.iterdir() if file.name != _LOCK and file.suffix != PARTIAL]
+        if used and own_file not in used:
+            mend = ", or go on with --resume" if CONFIG in used else ""
+            raise InputError(f"the folder is not empty, and is never overwritten; choose another --out{mend}")
+
+    with naming(path):
+        path.mkdir(parents=True, exist_ok=True)
+        if not (path / _LOCK).exists():
+            check()  # Leaves no lock file in somebody else's folder.
+        lock = filelock.FileLock(path / _LOCK, timeout=0, thread_local=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                "another run is using this folder; wait for it, or choose another --out"
+            ) from None
+        try:
+            check()
+        except InputError:
+            lock.release()
+            raise
+    return lock
+
+
+def read_if_there(folder: str | os.PathLike[str], name: str) -> dict[str, Any] | None:
+    with naming(folder):
+        return read_json(Path(folder, name)) if Path(folder, name).exists() else None
+
+
+def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    file = Path(folder, METRICS)
+    with naming(file):
+        try:
+            return [json.loads(line) for line in file.read_text("utf-8").splitlines() if line.strip()]
+        except json.JSONDecodeError as error:
+            raise InputError(f"a line is not valid JSON: {error}") from None
+
+
+def write_metrics(folder: Path, history: list[dict[str, Any]]) -> None:
+    write_atomically(folder / METRICS, "".join(f"{json.dumps(record)}\n" for record in history).encode())

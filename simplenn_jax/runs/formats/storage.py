@@ -1,0 +1,78 @@
+"""Writing files whole or not at all, and the container that models and checkpoints share."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from simplenn_jax.base.errors import InputError
+
+FORMAT_VERSION = 2
+PARTIAL = ".partial"
+_HEADER = "simplenn_jax"
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """After a crash or a full disk, `path` holds the old content or the new."""
+    path = Path(path)
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_version(header: Mapping[str, Any]) -> None:
+    version = header.get("format_version")
+    if not isinstance(version, int):
+        raise InputError("it has no format version, so simplenn-jax did not write it")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade"
+        )
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
+    write_atomically(path, f"{text}\n".encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path.name} is not valid JSON: {error}") from None
+    check_version(content)
+    return content
+
+
+def pack(kind: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> bytes:
+    """A safetensors file whose metadata is one JSON document."""
+    metadata = {_HEADER: json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **header})}
+    return safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()}, metadata)
+
+
+def unpack(kind: str, content: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        arrays = safetensors.numpy.load(content)
+        layout = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        header = json.loads(layout["__metadata__"][_HEADER])
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise InputError(
+            f"it is not a whole simplenn-jax {kind} ({error}); pickles are never loaded"
+        ) from None
+    check_version(header)
+    if header.get("kind") != kind:
+        raise InputError(f"it is a {header.get('kind')}, not a {kind}")
+    return arrays, header

@@ -1,0 +1,42 @@
+"""The one function that turns settings and arrays into a loop that is ready to run."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax import Array
+
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.objective.examples import Scaling, distribute
+from simplenn_jax.objective.execution import execution_for
+from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.peak import Workload
+from simplenn_jax.training.plan import choose
+from simplenn_jax.training.settings import Settings
+
+Arrays = tuple[np.ndarray, np.ndarray]
+
+
+def build_loop(
+    settings: Settings,
+    objective: Objective,
+    start: Callable[[], tuple[PyTree, Array]],
+    training: Arrays,
+    validation: Arrays | None = None,
+    scaling: Scaling | None = None,
+    tested: int = 0,
+) -> Loop:
+    """Plan within the memory budget, or refuse; then place the checked arrays on the devices.
+
+    `start` gives the first weights and the key, and runs only once they are known to fit. `tested`
+    counts the test instances that the caller holds meanwhile.
+    """
+    model, x = model_of(objective), training[0]
+    work = Workload(len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested)
+    plan = choose(settings, model, jax.eval_shape(start)[0], work)
+    settings = plan.settings
+    execution = execution_for(model, settings.chunk, settings.devices, settings.low_memory)
+    data = distribute(execution, *training, scaling, settings.stream)
+    held_out = validation and distribute(execution, *validation, scaling, settings.stream)
+    return Loop(plan, objective, *start(), data, held_out)

@@ -1,0 +1,79 @@
+"""The predicted peak memory of a run: of the whole process on CPU, and of one device elsewhere."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from simplenn_jax.base.machine import usable_cores
+from simplenn_jax.curvature.footprint import Footprint
+from simplenn_jax.solvers.solver import Solver
+
+_MB = 2**20
+# Python, JAX and the compiler's working memory on CPU, which grows with the size of the programs.
+_RUNTIME = 350 * _MB
+_PER_OPERATION = 0.025 * _MB
+# An accelerator's context and library workspaces.
+_DEVICE_RUNTIME = 512 * _MB
+# The backlog of one weight matrix in one chunk's gradient.
+_PER_MATRIX = 2400
+
+
+class Workload(NamedTuple):
+    """The data: counts of training, validation and test instances, and one instance's shape and dtype."""
+
+    instances: int
+    shape: tuple[int, ...]
+    dtype: Any
+    held_out: int = 0
+    tested: int = 0
+
+
+class Peak(NamedTuple):
+    runtime: int
+    data: int
+    chunk: int
+    curvature: int
+    solver: int
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+
+def backlog(model: Footprint, gradients: float, chunk: int, devices: int) -> int:
+    """The most that XLA's fastest matrix products (YNNPACK) leave behind on CPU, in a program of `gradients`.
+
+    Each queues a task for helper threads. While every core runs a device there is no helper, and the
+    tasks stay until the program ends.
+    """
+    if jax.default_backend() != "cpu" or devices // jax.process_count() < usable_cores():
+        return 0
+    return int(_PER_MATRIX * model.matrices * gradients / chunk / jax.process_count())
+
+
+def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, devices: int, stream: bool) -> Peak:
+    """`devices` counts all that share the work, in every process."""
+    cpu = jax.default_backend() == "cpu"
+    # CPU devices share their process's memory.
+    here = max(1, devices // jax.process_count()) if cpu else 1
+    demand, gathered = solver.demand(model, work.instances), solver.sample_size(work.instances)
+    row = math.prod(work.shape) * jax.dtypes.canonicalize_dtype(np.dtype(work.dtype)).itemsize
+
+    held = work.instances + work.held_out
+    if cpu:
+        data = row * (work.tested + (held if stream else held * here // devices))
+    else:
+        data = 0 if stream else row * held // devices
+    data += here * (0 if stream else 2 * row * gathered) + 16 * work.instances
+
+    sample = -(-gathered // devices)
+    size, small = min(chunk, -(-work.instances // devices) if demand.whole else sample), min(chunk, sample)
+    passing = model.residuals + 2 * model.largest
+    working = max(size * passing, small * (passing + demand.instance_bytes))
+    curvature = demand.curvature_bytes + demand.instance_bytes * small * -(-sample // small)
+
+    runtime = _RUNTIME + _PER_OPERATION * model.operations * demand.passes if cpu else _DEVICE_RUNTIME
+    state = here * (demand.copies * model.params + 3 * model.prepared) + (4 * model.params if cpu else 0)
+    return Peak(int(runtime), data, here * working, here * curvature, state)

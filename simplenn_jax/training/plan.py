@@ -1,0 +1,104 @@
+"""Choosing the chunk size and the solver's variant: the fastest that fit, by rule and never by timing."""
+
+import dataclasses
+import itertools
+from typing import NamedTuple
+
+import jax
+import psutil
+
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.sizes import format_size, host_free, parse_size
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.curvature.footprint import footprint
+from simplenn_jax.models.protocol import Predictor
+from simplenn_jax.objective.execution import execution_for
+from simplenn_jax.training.hosts import from_leader
+from simplenn_jax.training.peak import Peak, Workload, backlog, predict
+from simplenn_jax.training.settings import Settings
+
+# The prediction can be low, so this much of a budget is left unplanned.
+MARGIN = 0.1
+
+_MENDS = {
+    "runtime": "this is mostly JAX and its compiler, so raise the budget",
+    "data": "use fewer images, or more hosts",
+    "chunk": "lower --chunk",
+    "solver": "use a smaller network, or fewer --devices on CPU",
+}
+
+
+class Plan(NamedTuple):
+    settings: Settings  # With no choice left open.
+    peak: Peak  # With the backlog of a usual step.
+    most_bytes: int  # The peak with that of the longest step that the solver may take.
+    mend: str  # The solver's advice, if its curvature does not fit.
+
+    def fits(self, budget: int) -> bool:
+        return self.most_bytes <= budget * (1 - MARGIN)
+
+
+def free_budget() -> int:
+    """What this process may use in all on CPU, or one accelerator has."""
+    if jax.default_backend() == "cpu":
+        return host_free() + psutil.Process().memory_info().rss
+    stats = jax.local_devices()[0].memory_stats()
+    return stats["bytes_limit"] - stats["bytes_in_use"]
+
+
+def budget_of(memory: str | int | None) -> int:
+    return free_budget() if memory is None else min(parse_size(memory), free_budget())
+
+
+def candidates(settings: Settings, model: Predictor, params: PyTree, work: Workload) -> list[Plan]:
+    """Fastest first: a smaller chunk costs less time than a slower variant. Given settings stay."""
+    costs = footprint(model, params, jax.ShapeDtypeStruct(work.shape, work.dtype))
+    mesh, best, _ = execution_for(model, settings.chunk, settings.devices)
+    chunks = [best >> halvings for halvings in range(1 if settings.chunk else best.bit_length())]
+    streams = sorted({settings.stream, settings.stream or jax.default_backend() != "cpu"})
+    variants, plans = settings.solver.variants(costs, work.instances), []
+    for stream, sizes, solver in itertools.product(streams, (chunks[:2], chunks[2:]), variants):
+        demand = solver.demand(costs, work.instances)
+        # An epoch's f costs a third of its gradients, and may be the longest program.
+        longest = [max(gradients, work.instances / 3) for gradients in demand.longest_step]
+        for chunk, low_memory in itertools.product(sizes, sorted({settings.low_memory, True})):
+            peak = predict(costs, solver, work, chunk, mesh.size, stream)
+            usual, most = (
+                0 if low_memory else backlog(costs, length, chunk, mesh.size) for length in longest
+            )
+            chosen = dataclasses.replace(
+                settings, solver=solver, chunk=chunk, stream=stream, low_memory=low_memory
+            )
+            plans.append(
+                Plan(chosen, peak._replace(runtime=peak.runtime + usual), peak.total + most, demand.mend)
+            )
+    return plans
+
+
+def best_plan(plans: list[Plan], budget: int) -> Plan:
+    """The first plan that fits, or else the smallest."""
+    return next((plan for plan in plans if plan.fits(budget)), min(plans, key=lambda plan: plan.most_bytes))
+
+
+def shortfall(plan: Plan, budget: int) -> str:
+    parts = plan.peak._asdict()
+    if plan.peak.runtime <= budget * (1 - MARGIN):
+        del parts["runtime"]
+    part, need = max(parts, key=parts.__getitem__), format_size(plan.peak.total / (1 - MARGIN))
+    return (
+        f"the run needs {need} of memory with its margin, but the limit is {format_size(budget)}; "
+        f"the {part} takes {format_size(parts[part])}: {_MENDS.get(part, plan.mend)}"
+    )
+
+
+def choose(settings: Settings, model: Predictor, params: PyTree, work: Workload) -> Plan:
+    """The best plan, or a refusal. Every process gets the leader's."""
+    plans = candidates(settings, model, params, work)
+
+    def place() -> int:
+        budget = budget_of(settings.memory)
+        if not (plan := best_plan(plans, budget)).fits(budget):
+            raise InputError(shortfall(plan, budget))
+        return plans.index(plan)
+
+    return plans[from_leader(place)]

@@ -1,0 +1,130 @@
+"""Every setting of a run, as one frozen value. Each door makes it once, and `build_loop` takes it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real, notice, warn
+from simplenn_jax.base.options import Flag, flag_values, flags_declared, option, with_values
+from simplenn_jax.base.sizes import parse_size
+from simplenn_jax.models.network.network import Network
+from simplenn_jax.objective.augment import Augment
+from simplenn_jax.objective.losses import LOSSES
+from simplenn_jax.objective.objective import Objective
+from simplenn_jax.solvers.solver import SOLVERS, Solver, as_solver
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A field made by `option` is a flag, a keyword of `train`, a key of a sweep and a recorded setting."""
+
+    solver: Solver = option("newton", "newton (default), fast-newton, sgd or adam.", kind=str)
+    iter_max: int | None = option(None, "The most iterations, for newton. Default 100.")
+    epoch_max: int | None = option(
+        None, "The most epochs. Default 30 for fast-newton, and 500 for sgd and adam."
+    )
+    time_max: float | None = option(None, "Stop after this many seconds of training.")
+    loss: str = option("mse", "mse (default) or cross-entropy.")
+    C: float = option(0.01, "The regulariser is |weights|^2 / (2 C l); inf drops it. Default 0.01.")
+    seed: int = option(0, "Default 0.")
+    float64: bool = option(False, "Compute in float64.")
+    scale: float | None = option(None, "Divide pixels by this. Default 255 for 8-bit images.")
+    flip: bool = option(False, "Augment: mirror half the images.")
+    shift: int = option(0, "Augment: move each image by up to this many pixels.")
+    chunk: int | None = option(
+        None, "The chunk size. For a solver without mini-batches, --bsize sets it too."
+    )
+    devices: int | Any = option(
+        None, "Devices to use. Default: every accelerator, or one CPU device per core."
+    )
+    memory: str | int | None = option(None, "A budget such as 2GB. Default: what is free.")
+    stream: bool = option(False, "Keep the images in the host's memory, even if they fit the accelerator's.")
+    low_memory: bool = option(
+        False, "On CPU, take slower matrix products that leave no backlog, even if it fits."
+    )
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "solver", as_solver(self.solver))
+        check_choice("loss", self.loss, LOSSES)
+        check_real("C", self.C, "(0, inf]")
+        check_int("seed", self.seed, least=0)
+        check_int("shift", self.shift, least=0)
+        check_int("the number of iterations or epochs", self.limit, least=0)
+        if self.time_max is not None:
+            check_real("time_max", self.time_max, "(0, inf]")
+        if self.scale is not None:
+            check_real("scale", self.scale, "(0, inf)")
+        if self.chunk is not None:
+            check_int("the chunk size (bsize)", self.chunk)
+        if not isinstance(self.devices, tuple | None):
+            check_int("devices", self.devices)
+        if self.memory is not None:
+            parse_size(self.memory)
+
+    @property
+    def given_limit(self) -> int | None:
+        return self.iter_max if self.solver.unit == "iteration" else self.epoch_max
+
+    @property
+    def limit(self) -> int:
+        """The most iterations or epochs, whichever the solver counts."""
+        return self.solver.default_limit if self.given_limit is None else self.given_limit
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64 if self.float64 else np.float32)
+
+    def objective(self, net: Network) -> Objective:
+        if self.shift >= min(net.input_shape[:2]):
+            raise InputError(f"a shift of {self.shift} moves images of shape {net.input_shape} out of sight")
+        augment = Augment(self.flip, self.shift) if self.flip or self.shift else None
+        return Objective(net, self.loss, self.C, augment=augment)
+
+    def with_flags(self, given: Mapping[str, Any]) -> "Settings":
+        """These settings, changed by typed flags. `steps` stands for the limit; inputs are passed over."""
+        flags, solver = dict(given), as_solver(given.get("solver", self.solver))
+        own, (limit, *others) = flags_declared(type(solver)), limit_flags(solver)
+        if "bsize" in flags and "bsize" not in own:
+            if flags.get("chunk", flags["bsize"]) != flags["bsize"]:
+                warn(f"for {solver.name}, --bsize {flags['bsize']} sets the chunk size; --chunk is ignored")
+            flags["chunk"] = flags.pop("bsize")
+        if limits := [flags.pop(name) for name in ("steps", limit, *others) if name in flags]:
+            flags[limit] = limits[0]
+        unused = {name for other in SOLVERS.values() for name in flags_declared(other)} | set(
+            _LIMITS.values()
+        )
+        if unused := sorted((unused - {*own, limit}) & set(flags)):
+            notice(f"{solver.name} has no use for {', '.join(f'--{flag}' for flag in unused)}")
+        return with_values(self, flags | {"solver": with_values(solver, flags)})
+
+    def flags(self) -> dict[str, Any]:
+        """Every setting under its flag's name, as config.json records it."""
+        values = {name: value for name, value in flag_values(self).items() if name not in _LIMITS.values()}
+        named = {"solver": self.solver.name, limit_flags(self.solver)[0]: self.limit}
+        return values | {"bsize": self.chunk} | named | flag_values(self.solver)
+
+
+_LIMITS = {"iteration": "iter_max", "epoch": "epoch_max"}
+
+
+def limit_flags(solver: Solver) -> tuple[str, ...]:
+    check_choice("unit", solver.unit, _LIMITS)
+    return _LIMITS[solver.unit], *solver.other_limit_flags
+
+
+def setting_flags() -> dict[str, Flag]:
+    """The flags of `Settings` and of every solver that has been defined."""
+    holders = (*SOLVERS.values(), Settings)
+    return {name: flag for holder in holders for name, flag in flags_declared(holder).items()}
+
+
+def keyword_settings(solver: Solver | str, options: Mapping[str, Any]) -> Settings:
+    """From the keywords of a Python call."""
+    flags, solver = dict(options), as_solver(solver)
+    if flags.pop("matrix_free", False):  # The released keyword for --Jacobian 0.
+        flags["Jacobian"] = 0
+    for name in flags:
+        check_choice("option", name, ["steps", *setting_flags()])
+    return Settings(solver).with_flags(flags)

@@ -1,0 +1,109 @@
+import jax
+import numpy as np
+import pytest
+
+import simplenn_jax as snn
+from simplenn_jax.base import compiling
+from simplenn_jax.base.sizes import host_free, parse_size
+from simplenn_jax.curvature.footprint import footprint
+from simplenn_jax.models.network.network import param_shapes
+from simplenn_jax.training import peak, plan
+from simplenn_jax.training.peak import Workload
+from simplenn_jax.training.settings import Settings
+from tests.cases import TINY
+
+pytestmark = pytest.mark.usefixtures("float32")
+CNN = snn.preset("CNN_4layers", (28, 28, 1))
+
+
+def test_timls_totals_for_a_network_counted_by_hand():
+    report = snn.memory_report(TINY, chunk=10)
+    outputs, weights = [36, 108, 108, 27, 3], (27 + 3) + (81 + 3)
+    assert [layer["forward_bytes"] for layer in report["layers"]] == [40 * size for size in outputs]
+    assert [layer["flops"] for layer in report["layers"]][1::3] == [2 * 108 * 9, 2 * 27 * 3]
+    assert (report["forward_bytes"], report["params_bytes"]) == (40 * sum(outputs), 4 * weights)
+    assert (report["backward_bytes"], report["pool_bytes"]) == (40 * sum(outputs[1:]) + 4 * weights, 40 * 216)
+    assert sum(report["parts"].values()) == report["peak_bytes"]
+
+
+def test_the_pool_holds_the_input_and_a_raw_batch():
+    assert snn.memory_report(snn.Network((10, 10, 1), (snn.Dense(2),)), chunk=3)["pool_bytes"] == 3 * 100 * (
+        4 + 1
+    )
+
+
+@pytest.mark.parametrize(("product", "field"), [("stored", "stored"), ("linearised", "residuals")])
+def test_the_footprint_is_what_a_product_really_keeps(product, field):
+    objective, params = snn.Objective(CNN, bsize=8, devices=1), param_shapes(CNN)
+    x, y = np.zeros((16, 28, 28, 1), np.float32), np.zeros(16, int)
+    kept = jax.eval_shape(
+        lambda p: snn.gauss_newton(objective, p, x, y, product=product).args[0].kept, params
+    )
+    real = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(kept)) / 16
+    assert getattr(
+        footprint(CNN, params, jax.ShapeDtypeStruct((28, 28, 1), np.uint8)), field
+    ) == pytest.approx(real, rel=0.01)
+
+
+def test_a_smaller_budget_takes_a_leaner_plan_and_then_none():
+    ample, tight, hopeless = (
+        snn.memory_report(CNN, instances=200_000, memory=m) for m in ("4GB", "1.1GB", "100MB")
+    )
+    assert [(r["product"], r["fits"]) for r in (ample, tight)] == [("stored", True), ("recomputed", True)]
+    assert (tight["peak_bytes"] < 1.1 * 2**30, hopeless["fits"]) == (True, False)
+    assert "the limit is 100 MB" in hopeless["advice"]
+    fixed = snn.memory_report(CNN, snn.NewtonCG(product="stored"), instances=200_000, memory="1.1GB")
+    assert "lower --GNsize" in fixed["advice"]
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU products leave a backlog")
+def test_the_backlog_is_predicted_and_avoided_where_it_may_not_fit(monkeypatch):
+    def report(CGmax, **options):
+        return snn.memory_report(CNN, snn.NewtonCG(CGmax=CGmax), 60_000, memory="2GB", **options)
+
+    monkeypatch.setattr(peak, "usable_cores", jax.device_count)
+    short, long, forced = report(30), report(1000), report(30, low_memory=True)
+    assert [(r["product"], r["low_memory"]) for r in (short, long)] == [("stored", False), ("stored", True)]
+    assert forced["peak_bytes"] == long["peak_bytes"] < short["peak_bytes"] - 2**27
+    monkeypatch.setattr(peak, "usable_cores", lambda: jax.device_count() + 1)
+    assert report(1000)["low_memory"] is False
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU products leave a backlog")
+@pytest.mark.parametrize("low_memory", [False, True])
+def test_low_memory_reaches_every_program(monkeypatch, low_memory):
+    programs, compile_ = [], compiling._compile
+    monkeypatch.setattr(compiling, "_compile", lambda *a: programs.append(compile_(*a)) or programs[-1])
+    objective = snn.Objective(lambda w, x: x @ w, devices=1, low_memory=low_memory)
+    w, x = np.eye(128, dtype=np.float32), np.ones((64, 128), np.float32)
+    snn.value_and_grad(objective, w, x, x)
+    snn.gauss_newton(objective, w, x, x)(w)
+    snn.fit(objective, snn.SGD(), w, x, x, key=jax.random.key(0), steps=1)
+    fast = sum("__ynn_fusion" in program.as_text() for program in programs)
+    assert fast == 0 if low_memory else fast >= 4
+
+
+def test_data_larger_than_an_accelerator_is_streamed(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(plan, "free_budget", lambda: 2**31)
+
+    def streams(count):
+        work = Workload(count, (6, 6, 1), np.uint8)
+        return plan.choose(Settings(snn.Adam(), devices=1), TINY, param_shapes(TINY), work).settings.stream
+
+    assert [streams(10**6), streams(5 * 10**7)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("2GB", 2**31), ("1.5 gib", 3 * 2**29), ("800m", 800 * 2**20), (4096, 4096)]
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size
+
+
+def test_a_containers_limit_counts_and_its_file_cache_is_free(tmp_path):
+    for name, text in {"max": "1000\n", "current": "700\n", "stat": "anon 600\ninactive_file 100\n"}.items():
+        (tmp_path / f"memory.{name}").write_text(text)
+    assert host_free(tmp_path) == 400
+    (tmp_path / "memory.max").write_text("max\n")
+    assert host_free(tmp_path) > 2**20
