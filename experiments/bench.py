@@ -20,8 +20,8 @@ from simplenn_jax.models.network.layer import with_shapes
 from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
 from simplenn_jax.objective.values import value
-from simplenn_jax.reports.machine_rate import matrix_product_rate
 from simplenn_jax.runs.folder.record import environment
+from simplenn_jax.training.machine_rate import matrix_product_rate
 
 # The network, its input, the images in a timed call, and those in a Newton iteration.
 CASES = [

@@ -11,6 +11,7 @@ import simplenn_jax as snn
 from simplenn_jax.base.compiling import call
 from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.data.preprocessing import learn
+from simplenn_jax.models.network.network import param_shapes
 from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
 from simplenn_jax.objective.execution import replicate
@@ -82,7 +83,12 @@ class Track(Observer):
         settings = keyword_settings(solver, {"steps": limit, "time_max": seconds})
         start = functools.partial(seeded_start, seed, self.net, np.float32)
         loop = build_loop(
-            settings, self._objective, start, (self._raw.images, self._y), scaling=self._scaling
+            settings,
+            self._objective,
+            param_shapes(self.net),
+            start,
+            (self._raw.images, self._y),
+            scaling=self._scaling,
         )
         status = loop.run([self], steps)
         self._measure(loop.logbook.seconds, solver.result(loop.state), last=True)

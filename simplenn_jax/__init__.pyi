@@ -14,6 +14,7 @@ from .models.network.layers.activations import Relu as Relu
 from .models.network.layers.activations import Sigmoid as Sigmoid
 from .models.network.layers.activations import Softmax as Softmax
 from .models.network.layers.activations import Tanh as Tanh
+from .models.network.layers.batchnorm import BatchNorm as BatchNorm
 from .models.network.layers.conv import Conv as Conv
 from .models.network.layers.dense import Dense as Dense
 from .models.network.layers.dropout import Dropout as Dropout
@@ -23,6 +24,7 @@ from .models.network.layers.pooling import AvgPool as AvgPool
 from .models.network.layers.pooling import GlobalAvgPool as GlobalAvgPool
 from .models.network.layers.pooling import MaxPool as MaxPool
 from .models.network.layers.residual import Residual as Residual
+from .models.network.layers.whiten import Whiten as Whiten
 from .models.network.network import Network as Network
 from .models.network.network import feedforward as feedforward
 from .models.network.network import init_params as init_params
@@ -32,6 +34,7 @@ from .objective.augment import Augment as Augment
 from .objective.objective import Objective as Objective
 from .reports.memory import memory_report as memory_report
 from .reports.profile import profile as profile
+from .runs.auto.run import auto as auto
 from .runs.classifier import Model as Model
 from .runs.classifier import load_model as load_model
 from .runs.fit import fit as fit
@@ -41,6 +44,7 @@ from .runs.formats.networks import read_network as read_network
 from .runs.reproduce import reproduce as reproduce
 from .runs.sweeps.run import sweep as sweep
 from .runs.train import train as train
+from .solvers.any_optax import Optax as Optax
 from .solvers.cg import cg as cg
 from .solvers.fast_newton import FastNewton as FastNewton
 from .solvers.first_order import SGD as SGD

@@ -74,7 +74,7 @@ def placed(objective, x, y):
 
 
 def loop_for(objective, solver, params, x, y, **options):
-    return build_loop(keyword_settings(solver, options), objective, lambda: (params, KEY), (x, y))
+    return build_loop(keyword_settings(solver, options), objective, params, lambda: (params, KEY), (x, y))
 
 
 def reference(name):

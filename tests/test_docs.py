@@ -39,7 +39,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch, float32):
             tmp_path / "small.npz", **{name: array[: len(array) // 10] for name, array in sample.items()}
         )
     monkeypatch.setattr(load, "_SAMPLE_FILE", tmp_path / "small.npz")
-    monkeypatch.setitem(presets.PRESETS, "CNN_4layers", (3, [[2], [2]], []))
+    monkeypatch.setitem(presets._CLASSIC, "CNN_4layers", (3, [[2], [2]], []))
     monkeypatch.setattr(snn, "configure", lambda: None)
     monkeypatch.chdir(tmp_path)
     namespace = {}

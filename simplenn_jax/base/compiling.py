@@ -14,6 +14,8 @@ from jax import lax
 from simplenn_jax.base.machine import xla_cpu_options
 
 T = TypeVar("T")
+_BFLOAT16 = "BF16_BF16_F32"
+_REAL = (float, float | None, "float", "float | None")
 
 
 @contextlib.contextmanager
@@ -24,12 +26,21 @@ def fixed_numerics() -> Iterator[None]:
         yield
 
 
+def multiplying(bfloat16: bool) -> contextlib.AbstractContextManager[Any]:
+    """Within it, if `bfloat16`, matrix products round their inputs to bfloat16 and sum in float32."""
+    return jax.default_matmul_precision(_BFLOAT16) if bfloat16 else contextlib.nullcontext()
+
+
+def multiplies_in_bfloat16() -> bool:
+    return jax.config.values["jax_default_matmul_precision"] == _BFLOAT16
+
+
 def hyperparameters(cls: type[T]) -> type[T]:
     """Make a dataclass a pytree whose leaves are its fields of type `float`; the rest is static."""
 
     def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
         fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        traced, static = tuple(f.name for f in fields if f.type in (float, "float")), dict(vars(self))
+        traced, static = tuple(f.name for f in fields if f.type in _REAL), dict(vars(self))
         # A Python float is weakly typed, so it takes the parameters' dtype; and 1 compiles as 1.0.
         leaves = [float(v) if isinstance(v, int | np.number) else v for v in map(static.pop, traced)]
         return leaves, (traced, tuple(sorted(static.items())))
@@ -51,28 +62,35 @@ def _abstract(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
 
 
-def _cpu_options(low_memory: bool) -> dict[str, Any]:
+def _cpu_options(low_memory: bool, once: bool = False) -> dict[str, Any]:
     options: dict[str, Any] = dict(xla_cpu_options())
     if jax.__version_info__ < (0, 11):
         # This pass would remove each `optimization_barrier` before fusion, where we need them.
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     if low_memory:
         options["xla_cpu_experimental_ynn_fusion_type"] = ""  # See `backlog` in training/peak.py.
+    if once:
+        options["xla_backend_optimization_level"] = 1
     return options
 
 
 @functools.lru_cache(maxsize=48)
-def _compile(function: Callable[..., Any], tree: Any, leaves: Any, low_memory: bool, _numerics: Any) -> Any:
+def _compile(function: Callable[..., Any], tree: Any, leaves: Any, options: Any, _numerics: Any) -> Any:
     lowered = jax.jit(function).lower(*jax.tree.unflatten(tree, leaves))
-    return lowered.compile(_cpu_options(low_memory) if jax.default_backend() == "cpu" else None)
+    return lowered.compile(_cpu_options(*options) if jax.default_backend() == "cpu" else None)
 
 
-def executable(function: Callable[..., T], *args: Any, low_memory: bool = False) -> Callable[..., T]:
-    """Compile `function` for arguments like `args`, or find it compiled. Nothing runs."""
+def executable(
+    function: Callable[..., T], *args: Any, low_memory: bool = False, once: bool = False
+) -> Callable[..., T]:
+    """Compile `function` for arguments like `args`, or find it compiled. Nothing runs.
+
+    A program that runs only `once` is optimised less, which compiles it several times sooner.
+    """
     leaves, tree = jax.tree.flatten(args)
     with fixed_numerics():
         numerics = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
-        return _compile(function, tree, tuple(map(_abstract, leaves)), low_memory, tuple(numerics))
+        return _compile(function, tree, tuple(map(_abstract, leaves)), (low_memory, once), tuple(numerics))
 
 
 def is_tracing(*args: Any) -> bool:
@@ -81,9 +99,9 @@ def is_tracing(*args: Any) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in (*jax.tree.leaves(args), lax.neg(np.float32(0))))
 
 
-def call(function: Callable[..., T], *args: Any, low_memory: bool = False) -> T:
+def call(function: Callable[..., T], *args: Any, **options: bool) -> T:
     """`function(*args)`, compiled. XLA takes options only for an outermost function."""
     if is_tracing(args):
         with fixed_numerics():
             return jax.jit(function)(*args)
-    return executable(function, *args, low_memory=low_memory)(*args)
+    return executable(function, *args, **options)(*args)

@@ -56,6 +56,11 @@ def check_real(name: str, value: Any, interval: str) -> None:
         raise InputError(f"{name} must be a number in {interval}, not {value!r}")
 
 
+def check_switch(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+
+
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
     known = list(choices)
     if value not in known:

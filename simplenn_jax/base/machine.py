@@ -2,7 +2,9 @@
 
 import importlib.metadata
 import os
+import platform
 from pathlib import Path
+from typing import NamedTuple
 
 
 def cache_folder() -> Path:
@@ -17,6 +19,19 @@ def usable_cores() -> int:
     limit = Path("/sys/fs/cgroup/cpu.max")
     quota, period = limit.read_text().split() if limit.exists() else ("max", "")
     return cores if quota == "max" else max(1, min(cores, int(quota) // int(period)))
+
+
+class Processor(NamedTuple):
+    name: str
+    flags: frozenset[str]
+
+
+def processor() -> Processor:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    flags = facts.get("flags") or facts.get("Features", "")
+    return Processor(facts.get("model name", platform.machine()), frozenset(flags.split()))
 
 
 def xla_cpu_options() -> dict[str, bool]:

@@ -28,6 +28,20 @@ def dot(a: PyTree, b: PyTree) -> Array:
     return jnp.asarray(optax.tree.vdot(a, b))
 
 
+def largest(tree: PyTree) -> Array:
+    """The largest magnitude."""
+    return jnp.stack([jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(tree)]).max()
+
+
+def flattened(tree: PyTree) -> Array:
+    """One sum over this compiles much sooner than a sum for each leaf."""
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def norm(tree: PyTree) -> Array:
+    return jnp.sqrt(jnp.vdot(flat := flattened(tree), flat))
+
+
 def dtype_of(tree: PyTree) -> Any:
     return jax.tree.leaves(tree)[0].dtype
 

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.cli import data, export, memory, plot, predict, profile, reproduce, sweep, train
+from simplenn_jax.cli import auto, data, export, memory, plot, predict, profile, reproduce, sweep, train
 from simplenn_jax.cli.options import respell
 from simplenn_jax.cli.output import show_notices, tell
 
@@ -19,8 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _module in (train, predict, data, memory, profile, sweep, reproduce, plot, export):
-    app.command()(getattr(_module, _module.__name__.rpartition(".")[2]))
+for _module in (auto, train, predict, data, memory, profile, sweep, reproduce, plot, export):
+    _name = _module.__name__.rpartition(".")[2]
+    app.command(_name)(vars(_module)[_name])
 
 
 def run(arguments: list[str]) -> int:

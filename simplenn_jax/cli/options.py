@@ -42,15 +42,14 @@ def with_flags(names: Iterable[str] = FLAGS) -> Callable[[Callable[..., None]], 
 
     def parameter(name: str) -> inspect.Parameter:
         kind, about, _ = FLAGS[name]
-        spellings = [f"--{name}", *_ALIASES.get(name, [])]
+        spellings = [f"--{name}/--no_{name}" if kind is bool else f"--{name}", *_ALIASES.get(name, [])]
         option = typer.Option(*spellings, help=about, metavar=_METAVARS.get(kind), show_default=False)
-        annotation = {bool: bool, tuple: tuple[str, str, str] | None}.get(kind, str | None)
-        default = False if kind is bool else None
+        annotation = {bool: bool | None, tuple: tuple[str, str, str] | None}.get(kind, str | None)
         # The prefix makes `lambda` a valid name.
         return inspect.Parameter(
             f"flag_{name.lower()}",
             inspect.Parameter.KEYWORD_ONLY,
-            default=default,
+            default=None,
             annotation=Annotated[annotation, option],
         )
 
@@ -65,7 +64,8 @@ def with_flags(names: Iterable[str] = FLAGS) -> Callable[[Callable[..., None]], 
 
 def flags_of(given: dict[str, Any], data: str | None = None) -> dict[str, Any]:
     """The flags that the user gave, typed."""
-    values = {name: given.get(f"flag_{name.lower()}") or None for name in FLAGS}
+    values = {name: given.get(f"flag_{name.lower()}") for name in FLAGS}
+    values = {name: None if value in ("", ()) else value for name, value in values.items()}
     for name in ("solver", "loss"):
         values[name] = _VALUES.get(values[name] or "", values[name])
     return read_flags(values | {"data": data}, FLAGS | INPUTS)

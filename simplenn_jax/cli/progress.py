@@ -44,7 +44,9 @@ class ProgressBar(Observer):
 
     def ticked(self, loop: Loop) -> None:
         seconds = loop.logbook.seconds
-        done = loop.solver.position(loop.state, loop.data.total) / max(loop.settings.limit, 1)
+        done = loop.solver.position(loop.state, loop.data.total) / (
+            min(loop.settings.limit, loop.solver.own_limit(loop.data.total)) or 1
+        )
         done = min(max(done, seconds / (loop.settings.time_max or float("inf"))), 1)
         left = f"{datetime.timedelta(seconds=round(seconds * (1 - done) / done))} left" if done else ""
         self._bar.update(self._task, description=loop.solver.name, total=1, completed=done, left=left)

@@ -87,7 +87,12 @@ def cnn_train(
     with jax.enable_x64(dtype == np.float64):
         data = x, class_indices(labels, classes, "training")
         loop = build_loop(
-            settings, settings.objective(net), lambda: seeded_start(seed, net, dtype), data, val
+            settings,
+            settings.objective(net),
+            param_shapes(net, dtype),
+            lambda: seeded_start(seed, net, dtype),
+            data,
+            val,
         )
         fit = loop.finish(loop.run([log]), [log])
     if fit.status.failed:

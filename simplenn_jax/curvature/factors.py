@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.sharding import Mesh
 
 from simplenn_jax.base.trees import PyTree, by_path, replaced
@@ -21,7 +21,7 @@ from simplenn_jax.kernels.eigh import eigh
 from simplenn_jax.models.sites import Site, anatomy
 from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
 from simplenn_jax.objective.examples import Examples
-from simplenn_jax.objective.execution import AXIS, SHARED
+from simplenn_jax.objective.execution import shared_out
 from simplenn_jax.objective.losses import hessian_sample
 from simplenn_jax.objective.objective import Objective, loss_of, model_of
 
@@ -29,7 +29,7 @@ from simplenn_jax.objective.objective import Objective, loss_of, model_of
 # eigendecomposition then grow with the width, and not with its square and cube.
 FULL_WIDTH = 1024
 BLOCK_WIDTH = 128
-# Neighbouring patches say much the same, so the input factor takes about this many an image.
+# Neighbouring patches say much the same, so the input factor draws this many per image.
 _PATCHES = 32
 
 
@@ -77,7 +77,9 @@ def matrix_and_bias(site: Site, leaves: Mapping[str, Any]) -> tuple[str, str | N
     return (matrix, next(iter(rest), None)) if fits else None
 
 
-def _site_factors(site: Site, leaves: Factors, given: SiteInput, cotangent: Array, chunk: Chunk) -> Factors:
+def _site_factors(
+    site: Site, leaves: Factors, given: SiteInput, cotangent: Array, chunk: Chunk, keys: Array
+) -> Factors:
     operation, paths = site.operation, matrix_and_bias(site, leaves)
     if paths is None:
         pull = jax.vjp(
@@ -88,7 +90,9 @@ def _site_factors(site: Site, leaves: Factors, given: SiteInput, cotangent: Arra
     rows: Any = operation.kronecker_inputs(given.x)
     outputs = operation.kronecker_outputs(cotangent, given.winners)
     chex.assert_size(leaves[paths[0]], rows.shape[-1] * outputs.shape[-1])
-    rows = rows[:, :: (rows.shape[1] // _PATCHES) | 1]
+    if rows.shape[1] > _PATCHES:
+        places = jax.vmap(lambda key: jax.random.randint(key, (_PATCHES,), 0, rows.shape[1], jnp.int32))(keys)
+        rows = jnp.take_along_axis(rows, places[..., None], 1)
     rows = chunk.weighted(jnp.pad(rows, [(0, 0), (0, 0), (0, int(bool(paths[1])))], constant_values=1))
     return {paths[0]: Kronecker(_gram(rows) / rows.shape[1], _gram(outputs), paths[1])}
 
@@ -98,12 +102,12 @@ def estimate(
 ) -> Factors:
     """The factors over `data`. `key` draws u; `noise` is for dropout."""
     model = model_of(objective)
-    sites, others = anatomy(model, params, data.instance)
+    sites, others, _ = anatomy(model, params, data.instance)
 
     def work(shared: tuple[PyTree, PyTree, Array], chunk: Chunk) -> tuple[Factors, None]:
         params, prepared, key = shared
         z, pull, inputs = probe(model, prepared, chunk, sites, {})
-        sample = jax.vmap(lambda z, y, key: hessian_sample(loss_of(objective), z, y, key))
+        sample = jax.vmap(lambda z, y, key: hessian_sample(loss_of(objective, smoothed=False), z, y, key))
         u = chunk.weighted(sample(z, chunk.y, instance_keys(key, chunk.ids)))
         with jax.named_scope("JTv"):
             cotangents, gradients = pull(u), by_instance(model, params, others, chunk, u[:, None])
@@ -111,7 +115,12 @@ def estimate(
         for site in sites:
             with jax.named_scope(site.name):
                 found |= _site_factors(
-                    site, by_path(params), inputs[site.number], cotangents[site.number], chunk
+                    site,
+                    by_path(params),
+                    inputs[site.number],
+                    cotangents[site.number],
+                    chunk,
+                    instance_keys(jax.random.fold_in(key, 2**31 + site.number), chunk.ids),
                 )
         return found, None
 
@@ -122,10 +131,6 @@ def estimate(
 def decompose(mesh: Mesh, factors: Factors) -> Factors:
     """Replace each side by its eigendecomposition. The devices share the work."""
     sides, layout = jax.tree.flatten({path: f for path, f in factors.items() if isinstance(f, Kronecker)})
-    load, owners = [0] * mesh.size, {}
-    for index in sorted(range(len(sides)), key=lambda i: -sides[i].size * sides[i].shape[-1]):
-        owners[index] = load.index(min(load))
-        load[owners[index]] += sides[index].size * sides[index].shape[-1]
 
     def decomposed(side: Array) -> Eigen:
         # A dead unit's row of zeros can stall the iteration; a shift moves no eigenvector.
@@ -133,39 +138,36 @@ def decompose(mesh: Mesh, factors: Factors) -> Factors:
         values, vectors = jax.vmap(eigh)(side + shift * jnp.eye(side.shape[-1], dtype=side.dtype)[None])
         return Eigen(jnp.maximum(values - shift, 0), vectors)
 
-    def skip(side: Array) -> Eigen:
-        return Eigen(jnp.zeros_like(side[..., 0]), jnp.zeros_like(side))
-
-    def on_device(sides: list[Array]) -> list[Eigen]:
-        me = lax.axis_index(AXIS)
-        return lax.psum(
-            [lax.cond(me == owners[i], decomposed, skip, side) for i, side in enumerate(sides)], AXIS
-        )
-
     with jax.named_scope("eigh"):
-        done = jax.shard_map(on_device, mesh=mesh, in_specs=SHARED, out_specs=SHARED, check_vma=False)(sides)
-    return factors | layout.unflatten(done)
+        done = shared_out(mesh, decomposed, dict(enumerate(sides)), lambda side: side.size * side.shape[-1])
+    return factors | layout.unflatten([done[place] for place in range(len(sides))])
 
 
 def _rotate(matrix: Array, side: Eigen, pattern: str) -> Array:
     return jnp.einsum(pattern, _blocked(matrix, *side.values.shape), side.vectors).reshape(len(matrix), -1)
 
 
-def _solve(path: str, factor: Any, v: Mapping[str, Array], damping: Array) -> dict[str, Array]:
+def _solve(
+    path: str, factor: Any, v: Mapping[str, Array], damping: Array, relative: float
+) -> dict[str, Array]:
+    def damped(values: Array) -> Array:
+        shift = damping + relative * values.mean()
+        return values + jnp.where(shift > 0, shift, 1)
+
     if not isinstance(factor, Kronecker):
-        return {path: v[path] / (factor + damping)}
+        return {path: v[path] / damped(factor)}
     kernel = v[path].reshape(-1, v[path].shape[-1])
     matrix = jnp.concatenate([kernel, v[factor.bias][None]]) if factor.bias else kernel
     rotated = _rotate(_rotate(matrix.T, factor.inputs, "rbi,bij->rbj").T, factor.outputs, "rbi,bij->rbj")
-    rotated /= jnp.outer(factor.inputs.values, factor.outputs.values) + damping
+    rotated /= damped(jnp.outer(factor.inputs.values, factor.outputs.values))
     matrix = _rotate(_rotate(rotated, factor.outputs, "rbj,bij->rbi").T, factor.inputs, "rbj,bij->rbi").T
     rows, columns = kernel.shape
     bias = {factor.bias: matrix[rows, :columns]} if factor.bias else {}
     return {path: matrix[:rows, :columns].reshape(v[path].shape), **bias}
 
 
-def precondition(decomposed: Factors, v: PyTree, damping: Array) -> PyTree:
-    """(factors + damping I)^-1 v."""
+def precondition(decomposed: Factors, v: PyTree, damping: Array, relative: float = 0) -> PyTree:
+    """(factors + damping I)^-1 v. Each block's damping grows by `relative` times its mean eigenvalue."""
     with jax.named_scope("precondition"):
-        parts = [_solve(path, factor, by_path(v), damping) for path, factor in decomposed.items()]
+        parts = [_solve(path, factor, by_path(v), damping, relative) for path, factor in decomposed.items()]
         return replaced(v, {path: leaf for part in parts for path, leaf in part.items()})

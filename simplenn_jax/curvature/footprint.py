@@ -29,6 +29,7 @@ class Footprint(NamedTuple):
         matrices: The weights with two axes or more.
         outputs: The model's outputs for one instance.
         outside_sites: The weights that no site accounts for.
+        group: The instances that share statistics.
     """
 
     params: int
@@ -41,11 +42,12 @@ class Footprint(NamedTuple):
     matrices: int
     outputs: int
     outside_sites: int
+    group: int
 
 
 def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) -> tuple[int, int, int]:
     """Bytes of the factors and of one instance's stored Jacobian, and the weights outside any site."""
-    (sites, others), leaves = anatomy(model, params, instance), by_path(params)
+    (sites, others, _), leaves = anatomy(model, params, instance), by_path(params)
     outside, size = count([leaves[path] for path in others]), dtype_of(params).itemsize
     factors, stored = outside * size, outputs * (1 + outside) * size
     for site in sites:
@@ -67,24 +69,24 @@ def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) ->
 @functools.lru_cache(maxsize=32)
 def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: Any) -> Footprint:
     params = jax.tree.unflatten(tree, leaves)
-    prepared = jax.eval_shape(model.prepare, params)
+    prepared, n = jax.eval_shape(model.prepare, params), model.group
 
     def linearise(prepared: PyTree, x: Any) -> Any:
-        keys = jax.random.split(jax.random.key(0), 1)
+        keys = jax.random.split(jax.random.key(0), n)
         z, push = jax.linearize(lambda p: model.scores(p, x, keys), prepared)
         weights = set(map(id, jax.tree.leaves(prepared)))
         return z, [leaf for leaf in jax.tree.leaves(push) if id(leaf) not in weights]
 
-    batch = jax.ShapeDtypeStruct((1, *instance.shape), model.input_dtype(instance.dtype, dtype_of(params)))
+    batch = jax.ShapeDtypeStruct((n, *instance.shape), model.input_dtype(instance.dtype, dtype_of(params)))
     traced, (z, residuals) = jax.make_jaxpr(linearise, return_shape=True)(prepared, batch)
     operations = list(equations(traced.jaxpr))
     # Arrays as large as a weight are most likely that weight reshaped, which costs an instance nothing.
     weights = {leaf.size for leaf in jax.tree.leaves(prepared)}
     arrays = [var.aval for equation in operations for var in equation.outvars if hasattr(var.aval, "shape")]
     largest = max((a.size for a in arrays if a.size not in weights), default=1) * z.dtype.itemsize
-    factors, stored, outside = _curvature(model, params, instance, z.size)
-    sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals), stored, largest
-    return Footprint(*sizes, len(operations), sum(leaf.ndim > 1 for leaf in leaves), z.size, outside)
+    factors, stored, outside = _curvature(model, params, instance, z.size // n)
+    sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals) // n, stored, largest // n
+    return Footprint(*sizes, len(operations), sum(leaf.ndim > 1 for leaf in leaves), z.size // n, outside, n)
 
 
 def footprint(model: Predictor, params: PyTree, instance: jax.ShapeDtypeStruct) -> Footprint:

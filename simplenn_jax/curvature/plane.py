@@ -1,4 +1,4 @@
-"""The Gauss-Newton model restricted to a few directions."""
+"""The Gauss-Newton matrix restricted to a few directions."""
 
 from typing import NamedTuple
 
@@ -6,38 +6,46 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simplenn_jax.base.trees import PyTree
-from simplenn_jax.curvature.products import linearise_chunk, times_hessian
+from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.curvature.products import times_hessian
+from simplenn_jax.models.protocol import Linear, just_apply
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of
-from simplenn_jax.objective.values import summed_loss
+from simplenn_jax.objective.values import penalty_gradient
 
 
-class Plane(NamedTuple):
-    """The mean loss at params + c.directions is about loss + c.slopes + c'(curvature)c / 2."""
-
-    loss: Array
-    slopes: Array
-    curvature: Array
+class Restricted(NamedTuple):
+    matrix: Array  # u'Hv for each two directions, where H is G plus the regulariser's curvature.
+    levels: dict[str, Array]  # The root mean square of each site's outputs, by its name.
 
 
-def plane_model(
+def curvature_along(
     objective: Objective, params: PyTree, directions: list[PyTree], data: Examples, key: Array | None
-) -> Plane:
-    """Costs one Jv a direction, and no backward pass."""
+) -> Restricted:
+    """Costs one Jv per direction, and no backward pass."""
+    model = model_of(objective)
 
-    def work(shared: tuple[PyTree, PyTree], chunk: Chunk) -> tuple[Plane, None]:
-        prepared, stacked = shared
-        z, push = linearise_chunk(objective, prepared, chunk)
-        loss, slope = jax.value_and_grad(summed_loss, 1)(objective, z, chunk)
+    def work(shared: tuple[PyTree, PyTree], chunk: Chunk) -> tuple[Restricted, None]:
+        def outputs(prepared: PyTree) -> tuple[Array, dict[str, Array]]:
+            squares = {}
+
+            def visit(name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
+                y = just_apply(name, operation, weights, x)
+                squares[name] = chunk.weighted(lax.stop_gradient(y).reshape(len(y), -1) ** 2).mean(1).sum()
+                return y
+
+            return model.scores(prepared, chunk.x, chunk.keys, visit), squares
+
+        z, push, squares = jax.linearize(outputs, shared[0], has_aux=True)
         with jax.named_scope("Jv"):
-            jv = lax.map(push, stacked)
+            jv = lax.map(push, shared[1])
         bjv = jax.vmap(lambda row: times_hessian(objective, z, chunk, row))(jv)
-        jv, bjv = (rows.reshape(len(directions), -1) for rows in (jv, bjv))
-        return Plane(loss, jv @ slope.ravel(), jv @ bjv.T), None
+        return Restricted((jv[:, None] * bjv[None]).reshape(len(jv), len(jv), -1).sum(-1), squares), None
 
     with jax.named_scope("plane"):
-        prepare = model_of(objective).prepare
-        stacked = jax.tree.map(lambda *v: jnp.stack(v), *[prepare(d) for d in directions])
-        return over_chunks(objective, work, (prepare(params), stacked), data, key)[0]
+        stacked = jax.tree.map(lambda *v: jnp.stack(v), *map(model.prepare, directions))
+        matrix, squares = over_chunks(objective, work, (model.prepare(params), stacked), data, key)[0]
+        decayed = [penalty_gradient(objective, data, v) for v in directions]
+        matrix += jnp.array([[dot(u, v) for u in directions] for v in decayed])
+        return Restricted(matrix, jax.tree.map(jnp.sqrt, squares))

@@ -80,4 +80,5 @@ def by_instance(model: Predictor, params: PyTree, paths: Sequence[str], chunk: C
 
         return jax.vmap(jax.vjp(outputs, {path: leaves[path] for path in paths})[1])(u)[0]
 
-    return jax.vmap(one)(chunk.x, chunk.keys, u) if paths else {}
+    # Alone, an instance has no group, so a model with groups runs on its running statistics.
+    return jax.vmap(one)(chunk.x, chunk.keys if model.group == 1 else None, u) if paths else {}

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 from jax import Array
 
+from simplenn_jax.base.errors import notice
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.curvature.stored import StoredJacobian
 from simplenn_jax.objective.chunks import Chunk, over_chunks
-from simplenn_jax.objective.examples import Examples
+from simplenn_jax.objective.examples import Examples, in_groups
 from simplenn_jax.objective.losses import hessian_product
 from simplenn_jax.objective.objective import Objective, loss_of, model_of
 
@@ -57,6 +58,13 @@ def build(objective: Objective, params: PyTree, data: Examples, key: Array | Non
         linearised = linearise_chunk(objective, prepared, chunk)
         return None, jax.tree.map(lambda leaf: weights.get(id(leaf), leaf), linearised)
 
+    if model_of(objective).group > 1 and key is not None:
+        data = in_groups(data, model_of(objective).group, key)
+        if form == "stored":
+            notice(
+                "instances share statistics, so no Jacobian can be stored for each; the product is linearised"
+            )
+            form = "linearised"
     kept = None
     if form != "recomputed":
         with jax.named_scope("Jacobian"):

@@ -35,7 +35,7 @@ def default_scale(images: np.ndarray) -> float:
     return 255.0 if 32 < peak <= 255 else peak
 
 
-def learn(images: np.ndarray, scale: float | None = None) -> Preprocessing:
+def learn(images: np.ndarray, scale: float | None = None, by_channel: bool = False) -> Preprocessing:
     if scale is None:
         scale = default_scale(images)
         notice(
@@ -43,4 +43,5 @@ def learn(images: np.ndarray, scale: float | None = None) -> Preprocessing:
         )
     check_real("scale", scale, "(0, inf)")
     total = sum(images[part].sum(0, np.float64) for part in blocks(images))
-    return Preprocessing(float(scale), np.asarray(total) / len(images) / scale, peak_of(images))
+    total = np.broadcast_to(np.mean(total, (0, 1)), images.shape[1:]) if by_channel else np.asarray(total)
+    return Preprocessing(float(scale), total / len(images) / scale, peak_of(images))

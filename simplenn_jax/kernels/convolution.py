@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from simplenn_jax.base.compiling import multiplies_in_bfloat16
 from simplenn_jax.kernels import winograd
 from simplenn_jax.kernels.linear import transposed_once
 from simplenn_jax.kernels.windows import (
@@ -55,10 +56,12 @@ def _pooled(y: Array, winners: Array | None, size: int) -> Pooled:
 
 
 def _native(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    # A convolution takes no algorithm, as a matrix product does, but it sums bfloat16 inputs in float32.
+    operands = [a.astype(jnp.bfloat16) if multiplies_in_bfloat16() else a for a in (x, kernel)]
     y = lax.conv_general_dilated(
-        x, kernel, [g.stride] * 2, [(g.padding, g.padding)] * 2, dimension_numbers=_LAYOUT
+        operands[0], operands[1], [g.stride] * 2, [(g.padding, g.padding)] * 2, dimension_numbers=_LAYOUT
     )
-    return _pooled(y, winners, g.pool)
+    return _pooled(y.astype(x.dtype), winners, g.pool)
 
 
 def _patches(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
@@ -127,7 +130,8 @@ def _winograd(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Po
     y = winograd.tile_outputs(kernel, x, g.padding, down, across)
     if g.pool == 2:
         return pick(y, (n, rows, columns, -1), winners)
-    y = y.reshape(2, 2, n, down, across, -1).transpose(2, 3, 1, 4, 0, 5)
+    y = lax.optimization_barrier(y.reshape(2, 2, *y.shape[1:])).transpose(2, 3, 1, 4, 0, 5)
+    y = transposed_once(y)
     return y.reshape(n, 2 * down, 2 * across, -1)[:, :rows, :columns], None
 
 
@@ -157,9 +161,9 @@ def prepared_kernel(kernel: Array, g: Geometry) -> Array:
     return choose_form(g, kernel.shape[2], kernel.dtype).prepare(kernel, g)
 
 
-def convolve(prepared: Array, bias: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+def convolve(prepared: Array, bias: Array | None, x: Array, winners: Array | None, g: Geometry) -> Pooled:
     """The pooled output with its bias, and the winners. Given `winners`, it uses those."""
     form = choose_form(g, x.shape[-1], x.dtype)
     y, winners = form.apply(prepared, x, winners, g)
-    y += bias[None, None, None]
+    y = y if bias is None else y + bias[None, None, None]
     return y if form is FORMS["native"] else transposed_once(y), winners

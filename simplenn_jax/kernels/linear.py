@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
@@ -17,6 +19,52 @@ _linear = Primitive("linear_map")
 def linear_map(forward: Map, backward: Map, x: Array) -> Array:
     """`forward(x)`, whose transpose is `backward`. Reuse the two functions, so that they trace once."""
     return _linear.bind(x, forward=forward, backward=backward)
+
+
+def times(matrix: np.ndarray) -> Map:
+    """x -> matrix @ x in full precision. It keeps the transpose, which XLA's fast products need."""
+    pair = [
+        functools.partial(jnp.matmul, m, precision="highest")
+        for m in (matrix, np.ascontiguousarray(matrix.T))
+    ]
+    return functools.partial(linear_map, *pair)
+
+
+def _added(stack: Array) -> Array:
+    return functools.reduce(lax.add, jnp.unstack(stack))
+
+
+@functools.cache
+def _repeated(count: int) -> Map:
+    return lambda x: jnp.broadcast_to(x, (count, *x.shape))
+
+
+def summed(stack: Array) -> Array:
+    """The sum over the first axis, as additions, whose transpose is a broadcast and no slow concatenation."""
+    return linear_map(_added, _repeated(len(stack)), stack)
+
+
+def _by_ones(rows: Array) -> Array:
+    return jnp.matmul(
+        jnp.ones((len(rows), 1, rows.shape[1]), rows.dtype),
+        lax.optimization_barrier(rows),
+        precision="highest",
+    )
+
+
+@functools.cache
+def _down(count: int) -> Map:
+    return lambda row: jnp.broadcast_to(row, (len(row), count, row.shape[2]))
+
+
+def column_sums(rows: Array) -> Array:
+    """(b, n, c) to (b, 1, c), as a matrix product. On CPU, XLA's own sum walks down one column at a time."""
+    return linear_map(_by_ones, _down(rows.shape[1]), rows)
+
+
+def repeated_rows(row: Array, count: int) -> Array:
+    """(b, 1, c) to (b, count, c). Its transpose is `column_sums`."""
+    return linear_map(_down(count), _by_ones, row)
 
 
 def _same(x: Array) -> Array:
@@ -39,7 +87,7 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def _batch(arguments: Any, axes: Any, *, forward: Map, backward: Map) -> tuple[Array, int]:
-    return linear_map(_mapped(forward), _mapped(backward), jax.numpy.moveaxis(arguments[0], axes[0], 0)), 0
+    return linear_map(_mapped(forward), _mapped(backward), jnp.moveaxis(arguments[0], axes[0], 0)), 0
 
 
 _mapped = functools.lru_cache(maxsize=256)(jax.vmap)
@@ -48,3 +96,35 @@ _linear.def_abstract_eval(lambda x, *, forward, backward: jax.make_jaxpr(forward
 mlir.register_lowering(_linear, mlir.lower_fun(_linear.impl, multiple_results=False))
 ad.deflinear2(_linear, lambda cotangent, _, *, forward, backward: [linear_map(backward, forward, cotangent)])
 batching.primitive_batchers[_linear] = _batch
+
+
+_product = Primitive("batched_product")
+
+
+def batched_product(rows: Array, matrices: Array) -> Array:
+    """rows @ matrices, for (b, n, c) and (b, c, k), with a fast derivative by the matrices.
+
+    That derivative is rows' @ cotangent. XLA's fast products take no transposed left operand, so the rows
+    are transposed in memory first.
+    """
+    return _product.bind(rows, matrices, precision=jax.config.values["jax_default_matmul_precision"])
+
+
+def _by_matrices(cotangent: Array, rows: Array, _: Any, *, precision: Any) -> Array:
+    # Between barriers the transpose is only a change of layout, and XLA then has a fast copy for it.
+    columns = lax.optimization_barrier(lax.optimization_barrier(rows).mT)
+    return jnp.matmul(columns, cotangent, precision=precision)
+
+
+def _by_rows(cotangent: Array, _: Any, matrices: Array, *, precision: Any) -> Array:
+    return jnp.einsum("bnk,bck->bnc", cotangent, matrices, precision=precision)
+
+
+_product.def_impl(jnp.matmul)
+_product.def_abstract_eval(lambda a, b, precision: a.update(shape=(*a.shape[:2], b.shape[2])))
+mlir.register_lowering(_product, mlir.lower_fun(jnp.matmul, multiple_results=False))
+ad.defbilinear(_product, _by_rows, _by_matrices)
+batching.primitive_batchers[_product] = lambda arguments, axes, precision: (
+    jax.vmap(functools.partial(jnp.matmul, precision=precision), tuple(axes))(*arguments),
+    0,
+)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from simplenn_jax.base.errors import InputError, check_int
+from simplenn_jax.kernels.linear import summed
 
 # Each entry of a window is an operation in the compiled program.
 MAX_WINDOW = 32
@@ -75,22 +76,29 @@ def pool_candidates(images: Array, size: int, stride: int) -> Candidates:
     return [views[i][j] for j in range(size) for i in range(size)]
 
 
-def won(winners: Array, index: int, dtype: Any) -> Array:
+def _listed(candidates: Candidates) -> list[Array]:
+    return candidates if isinstance(candidates, list) else list(jnp.unstack(candidates))
+
+
+def won(winners: Array, index: Any, dtype: Any) -> Array:
     """1 where `index` won, else 0."""
     # XLA turns any comparison here into a select, and on CPU that into a branch that the processor
     # cannot predict. Arithmetic vectorises, and is several times as fast.
-    distance = lax.abs(lax.sub(winners.astype(dtype), np.asarray(index, dtype)))
+    distance = lax.abs(winners.astype(dtype) - np.asarray(index, dtype))
     return lax.max(lax.sub(np.ones((), dtype), distance), np.zeros((), dtype))
 
 
 @functools.partial(jax.checkpoint, prevent_cse=False)  # Saves the winners, not their larger masks.
-def _select(candidates: list[Array], winners: Array) -> Array:
+def _select(candidates: Candidates, winners: Array) -> Array:
+    if not isinstance(candidates, list):
+        indices = np.arange(len(candidates)).reshape(-1, *[1] * winners.ndim)
+        return summed(candidates * won(winners[None], indices, candidates.dtype))
     return functools.reduce(lax.add, [lax.mul(c, won(winners, i, c.dtype)) for i, c in enumerate(candidates)])
 
 
 @jax.custom_jvp
-def _largest(candidates: list[Array], winners: Array) -> Array:
-    return functools.reduce(lax.max, candidates)
+def _largest(candidates: Candidates, winners: Array) -> Array:
+    return functools.reduce(lax.max, _listed(candidates))
 
 
 @_largest.defjvp
@@ -116,10 +124,9 @@ def pick(candidates: Candidates, shape: tuple[int, ...], winners: Array | None) 
     The derivative goes to the first largest alone, so ties need no special care.
     """
     with jax.named_scope("maxpooling"):
-        candidates = list(candidates) if isinstance(candidates, list) else list(jnp.unstack(candidates))
         if winners is not None:
-            return _select(candidates, winners.reshape(candidates[0].shape)).reshape(shape), winners
-        found = _first_largest(lax.stop_gradient(candidates))
+            return _select(candidates, winners.reshape(_listed(candidates)[0].shape)).reshape(shape), winners
+        found = _first_largest(_listed(lax.stop_gradient(candidates)))
         return _largest(candidates, found).reshape(shape), found.reshape(shape)
 
 

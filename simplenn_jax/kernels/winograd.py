@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from simplenn_jax.kernels.linear import Map, linear_map
+from simplenn_jax.kernels.linear import Map, batched_product, linear_map, times
 from simplenn_jax.kernels.windows import pad_to, shifted_views
 
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 _AT = np.array([[1, 1, 1, 0], [0, 1, -1, -1]], np.float32)
-_OUTPUTS = np.einsum("ri,cj->crij", _AT, _AT).reshape(4, 16)
+_kernels, _outputs = times(np.kron(_G, _G)), times(np.einsum("ri,cj->crij", _AT, _AT).reshape(4, 16))
 
 
 def transformed_kernel(kernel: Array) -> Array:
-    return jnp.matmul(np.kron(_G, _G), kernel.reshape(9, -1)).reshape(16, *kernel.shape[2:])
+    return _kernels(kernel.reshape(9, -1)).reshape(16, *kernel.shape[2:])
 
 
 def _times_b(d: Sequence[Array]) -> list[Array]:
@@ -59,10 +59,11 @@ def _tiling(rows: int, columns: int, padding: int, down: int, across: int) -> tu
 
 
 def tile_outputs(kernel: Array, x: Array, padding: int, down: int, across: int) -> Array:
-    """The four outputs of each of down x across tiles, as (4, -1). The row index runs fastest."""
+    """The four outputs of each of down x across tiles, as (4, n, down, across, out). The row index runs fastest."""
     with jax.named_scope("padding_and_phiZ"):
         tiles = linear_map(*_tiling(*x.shape[1:3], padding, down, across), x)
-    products = tiles.reshape(16, -1, x.shape[-1]) @ kernel
+    products = batched_product(tiles.reshape(16, -1, x.shape[-1]), kernel)
     # As sums, XLA would recompute the output transform inside each of its 16 consumers going backward.
     # It would make such sums of this product, too, if it could see through the barrier.
-    return lax.optimization_barrier(_OUTPUTS @ products.reshape(16, -1))
+    # The reshape comes first, or its divisions would end up in the loops on either side.
+    return lax.optimization_barrier(_outputs(products.reshape(16, -1)).reshape(4, len(x), down, across, -1))

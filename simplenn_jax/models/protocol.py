@@ -1,7 +1,7 @@
 """What the rest of the package asks of a model: its outputs, and the places where weights enter linearly."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -71,6 +71,23 @@ class Predictor(abc.ABC):
     def is_random(self) -> bool:
         """Whether the outputs depend on `keys`."""
         return False
+
+    @property
+    def group(self) -> int:
+        """How many instances in a row share statistics in training; 1 if none affects another."""
+        return 1
+
+    def in_groups(self, size: int) -> "Predictor":
+        """The same model with groups of `size`, if it has groups."""
+        return self
+
+    def held(self, prepared: PyTree, x: Any) -> Collection[str]:
+        """The key paths of the leaves that are state and not weights. It may only be traced."""
+        return ()
+
+    def statistics(self, prepared: PyTree, x: Array, keys: Array | None) -> dict[str, Array]:
+        """For each running statistic, by key path, its value in the group of each instance."""
+        return {}
 
     def chunk_size(self, cpu: bool) -> int:
         """How many instances a device best works on at once."""

@@ -29,13 +29,16 @@ class Site(NamedTuple):
 class Anatomy(NamedTuple):
     sites: tuple[Site, ...]
     others: tuple[str, ...]  # The key paths of the weights that no site accounts for.
+    held: tuple[str, ...]  # Those of the leaves that are state, such as running statistics.
 
 
 @functools.lru_cache(maxsize=64)
 def _anatomy(model: Predictor, tree: Any, leaves: Any, instance: jax.ShapeDtypeStruct) -> Anatomy:
     prepared, found, numbers = jax.eval_shape(model.prepare, tree.unflatten(leaves)), [], itertools.count()
+    held: list[str] = []
 
     def without_sites(prepared: PyTree, x: Array) -> Array:
+        held.extend(model.held(prepared, x))
         path_of = {id(leaf): path for path, leaf in by_path(prepared).items()}
 
         def visit(name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
@@ -58,7 +61,7 @@ def _anatomy(model: Predictor, tree: Any, leaves: Any, instance: jax.ShapeDtypeS
         elsewhere.update(jax.tree.leaves([site.paths for site in mixed]))
         found = [site for site in found if site not in mixed]
     covered = set(jax.tree.leaves([site.paths for site in found]))
-    return Anatomy(tuple(found), tuple(path for path in paths if path not in covered))
+    return Anatomy(tuple(found), tuple(path for path in paths if path not in {*covered, *held}), tuple(held))
 
 
 def anatomy(model: Predictor, params: PyTree, instance: Any) -> Anatomy:

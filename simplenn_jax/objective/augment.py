@@ -11,10 +11,14 @@ from simplenn_jax.base.errors import InputError, check_int
 
 @dataclasses.dataclass(frozen=True)
 class Augment:
-    """Mirrors half the images if `flip`, and moves each by up to `shift` pixels, filling with zeros."""
+    """Mirrors half the images if `flip`, and moves each by up to `shift` pixels.
+
+    The gap is filled with zeros, or if `reflect` with the image's reflection.
+    """
 
     flip: bool = False
     shift: int = 0
+    reflect: bool = False
 
     def __post_init__(self) -> None:
         check_int("shift", self.shift, least=0)
@@ -26,7 +30,9 @@ class Augment:
         if self.flip:
             image = jnp.where(jax.random.uniform(flip_key, (), jnp.float32) < 0.5, image[:, ::-1], image)
         if self.shift:
-            padded = jnp.pad(image, [(self.shift,) * 2] * 2 + [(0, 0)])
+            padded = jnp.pad(
+                image, [(self.shift,) * 2] * 2 + [(0, 0)], "reflect" if self.reflect else "constant"
+            )
             down, across = jax.random.randint(shift_key, (2,), 0, 2 * self.shift + 1, jnp.int32)
             image = lax.dynamic_slice(padded, (down, across, jnp.int32(0)), image.shape)
         return image

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from simplenn_jax.base.compiling import multiplying
 from simplenn_jax.base.trees import PyTree, dtype_of
-from simplenn_jax.objective.examples import Examples
+from simplenn_jax.objective.examples import Examples, in_groups, rows_of
 from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT
 from simplenn_jax.objective.objective import Objective, is_random, model_of
 
@@ -30,7 +32,7 @@ class Chunk(NamedTuple):
 
 
 def instance_keys(key: Array, ids: Array) -> Array:
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.maximum(ids, 0))
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows_of(ids))
 
 
 def _load(
@@ -41,7 +43,7 @@ def _load(
     x, y, ids = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), (data.x, data.y, data.ids))
     weight = ((ids >= 0) & (start + jnp.arange(size, dtype=jnp.int32) >= first)).astype(dtype)
     if data.host is not None:
-        x = data.host.fetch(jnp.maximum(ids, 0))
+        x = data.host.fetch(rows_of(ids))
     x = x.astype(model_of(objective).input_dtype(x.dtype, dtype))
     if jnp.issubdtype(y.dtype, jnp.floating):
         y = y.astype(dtype)
@@ -50,6 +52,8 @@ def _load(
     keys = None if key is None else instance_keys(key, ids)
     if keys is not None and objective.augment is not None:
         x = jax.vmap(objective.augment)(keys, x)
+        # Splitting a key gives the keys that folding small numbers into it would, as dropout does.
+        keys = jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(2**31))
     return Chunk(x, y, weight, ids, keys, None)
 
 
@@ -72,13 +76,15 @@ def over_chunks(
 ) -> tuple[PyTree, PyTree]:
     """Run `work(shared, chunk) -> (term, kept)` on every chunk of every device.
 
-    Computation is in the dtype of the first leaf of `shared`. `key` turns dropout and augmentation on.
+    Computation is in the dtype of the first leaf of `shared`. `key` turns on all that is random.
 
     Returns:
         The sum of the terms divided by the number of instances; and `kept`, stacked by chunk and left
         on its device. Pass that as `stored` to find each chunk's part in `chunk.stored`.
     """
-    dtype = dtype_of(shared)
+    dtype, group = dtype_of(shared), model_of(objective).group
+    if key is not None and group > 1:
+        data = in_groups(data, group, key)
 
     def on_device(shared: PyTree, data: Examples, key: Array | None, stored: PyTree) -> tuple[PyTree, PyTree]:
         size = min(data.execution.chunk, len(data.ids))
@@ -87,7 +93,8 @@ def over_chunks(
         def one(first: Array, stored: PyTree) -> tuple[PyTree, PyTree]:
             with jax.named_scope("load_chunk"):
                 chunk = _load(objective, data, first, size, dtype, key)
-            return work(shared, chunk._replace(stored=stored))
+            with multiplying(objective.bfloat16):
+                return work(shared, chunk._replace(stored=stored))
 
         firsts = jnp.arange(0, len(data.ids), size, dtype=jnp.int32)
         example = jax.tree.map(lambda a: a[0], (firsts, stored))

@@ -34,7 +34,7 @@ class HostRows:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Rows split evenly over the devices. Padding rows have id -1 and count for nothing.
+    """Rows split evenly over the devices. A negative id marks padding: a copy of row -1 - id.
 
     Attributes:
         x: Inputs; None when they are streamed from `host`.
@@ -44,6 +44,8 @@ class Examples:
         scaling: Applied to `x` as each chunk is loaded.
         total: The size l of the whole data set.
         execution: How sums over these rows are run.
+        group: The size of the groups that the rows form as they stand.
+        whole: Whether each row is at the place of its id.
     """
 
     x: Array | None
@@ -54,6 +56,8 @@ class Examples:
     total: int = dataclasses.field(metadata={"static": True})
     execution: Execution = dataclasses.field(metadata={"static": True})
     host: HostRows | None = dataclasses.field(metadata={"static": True}, default=None)
+    group: int = dataclasses.field(metadata={"static": True}, default=1)
+    whole: bool = dataclasses.field(metadata={"static": True}, default=True)
 
     @property
     def specs(self) -> Any:
@@ -103,25 +107,65 @@ def from_arrays(execution: Execution, x: Array, y: Array) -> Examples:
     return Examples(x, y, ids, jnp.int32(total), None, total, execution)
 
 
-def take(data: Examples, ids: Array) -> Examples:
-    """The rows `ids` of the whole data set, split evenly again. An id of -1 gives padding."""
-    mesh = data.execution.mesh
-    ids = jnp.pad(ids.astype(jnp.int32), (0, -len(ids) % mesh.size), constant_values=-1)
+def rows_of(ids: Array) -> Array:
+    """The instance that each id, padding's too, stands for."""
+    return jnp.where(ids < 0, -1 - ids, ids)
 
-    def exchange(rows: Array, ids: Array) -> Array:
-        place = jnp.maximum(ids, 0) - lax.axis_index(AXIS) * len(rows)
+
+def take(data: Examples, places: Array, group: int = 1) -> Examples:
+    """The rows at `places` of `data`, split evenly again. A place of -1 gives padding.
+
+    With a `group`, places must be in random order, with any -1 last. The first rows fill the last group.
+    """
+    mesh, size = data.execution.mesh, len(places)
+    places = jnp.pad(places.astype(jnp.int32), (0, -size % (mesh.size * group)), constant_values=-1)
+    # Left to itself, XLA would split the work on these few numbers, and pay for it in messages.
+    places = lax.with_sharding_constraint(places, NamedSharding(mesh, SHARED))
+    counted = places >= 0
+    if group > 1:
+        places = places[
+            jnp.arange(len(places), dtype=jnp.int32) % jnp.maximum(counted.sum(dtype=jnp.int32), 1)
+        ]
+    places = jnp.maximum(places, 0)
+
+    def exchange(rows: Array, places: Array) -> Array:
+        place = places - lax.axis_index(AXIS) * len(rows)
         mine = ((place >= 0) & (place < len(rows))).reshape(-1, *[1] * (rows.ndim - 1))
         found = jnp.where(mine, jnp.take(rows, place, axis=0, mode="clip"), jnp.zeros((), rows.dtype))
         # Exactly one device owns each row, so the sum is that row.
         summable = found.astype(jnp.uint8) if found.dtype == bool else found
         return lax.psum_scatter(summable, AXIS, tiled=True).astype(rows.dtype)
 
-    def local(arrays: Any, ids: Array, split_ids: Array) -> Any:
-        return jax.tree.map(lambda rows: exchange(rows, ids), arrays), split_ids
+    def local(arrays: Any, places: Array) -> Any:
+        return jax.tree.map(lambda rows: exchange(rows, places), arrays)
 
     with jax.named_scope("subsample"):
-        gather = jax.shard_map(
-            local, mesh=mesh, in_specs=(SPLIT, SHARED, SPLIT), out_specs=SPLIT, check_vma=False
+        gather = jax.shard_map(local, mesh=mesh, in_specs=(SPLIT, SHARED), out_specs=SPLIT, check_vma=False)
+        x, y, ids = gather((data.x, data.y, None if data.whole else data.ids), places)
+        ids = places if ids is None else ids
+        ids = lax.with_sharding_constraint(
+            jnp.where(counted, ids, -1 - rows_of(ids)), NamedSharding(mesh, SHARED)
         )
-        (x, y), split_ids = gather((data.x, data.y), ids, ids)
-    return dataclasses.replace(data, x=x, y=y, ids=split_ids, count=jnp.sum(ids >= 0, dtype=jnp.int32))
+    count = jnp.sum(ids >= 0, dtype=jnp.int32)
+    return dataclasses.replace(data, x=x, y=y, ids=ids, count=count, group=group, whole=False)
+
+
+def evenly(data: Examples, most: int) -> Examples:
+    """The whole data set, or `most` rows from all over it: one from each of so many equal stretches."""
+    if data.total <= most:
+        return data
+    edges = np.linspace(0, data.total, most + 1).astype(np.int32)
+    # Not the first of each stretch, because classes may take turns. RandomState's stream never changes.
+    return take(data, jnp.asarray(np.random.RandomState(0).randint(edges[:-1], edges[1:]), jnp.int32))
+
+
+def in_groups(data: Examples, group: int, key: Array) -> Examples:
+    """The same instances, in groups whose members depend on the key and their ids alone."""
+    if data.group == group:
+        return data
+    key = jax.random.fold_in(key, 2**31)  # Above every id.
+    draws = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), (), jnp.uint32))(
+        rows_of(data.ids)
+    )
+    order = jnp.lexsort((data.ids, draws, data.ids < 0))
+    return take(data, jnp.where(data.ids[order] < 0, -1, order), group)

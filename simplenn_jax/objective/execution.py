@@ -1,13 +1,17 @@
 """How a sum over the data is run. None of it changes f, beyond rounding."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from simplenn_jax.base.errors import InputError
+from simplenn_jax.kernels.convolution import target
 from simplenn_jax.models.protocol import Predictor
 
 AXIS = "data"
@@ -20,10 +24,8 @@ class Execution(NamedTuple):
     low_memory: bool  # On CPU, slower matrix products that leave no backlog.
 
 
-def execution_for(
-    model: Predictor, chunk: int | None = None, devices: Any = None, low_memory: bool = False
-) -> Execution:
-    """`devices` is a count or a tuple. By default it takes them all, and the model's own chunk size."""
+def mesh_of(devices: Any = None) -> Mesh:
+    """`devices` is a count or a tuple, and by default all."""
     if not isinstance(devices, tuple):
         if (devices or 0) > jax.device_count():
             raise InputError(
@@ -31,8 +33,15 @@ def execution_for(
                 f"on CPU, call configure(devices={devices}) first"
             )
         devices = jax.devices()[:devices]
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def execution_for(
+    model: Predictor, chunk: int | None = None, devices: Any = None, low_memory: bool = False
+) -> Execution:
+    """The chunk is by default the model's own, and is rounded up to whole groups."""
     chunk = chunk or model.chunk_size(jax.default_backend() == "cpu")
-    return Execution(Mesh(np.array(devices), (AXIS,)), chunk, low_memory)
+    return Execution(mesh_of(devices), chunk + -chunk % model.group, low_memory)
 
 
 def replicate(mesh: Mesh, tree: Any) -> Any:
@@ -43,3 +52,31 @@ def replicate(mesh: Mesh, tree: Any) -> Any:
         return jax.make_array_from_callback(value.shape, NamedSharding(mesh, SHARED), lambda _: value)
 
     return jax.tree.map(one, tree)
+
+
+def shared_out(
+    mesh: Mesh, function: Callable[[Array], Any], items: dict[Any, Array], cost: Callable[[Array], int]
+) -> dict[Any, Any]:
+    """`function` of each item, on every device. CPU devices share the work, by its `cost`.
+
+    An accelerator does it all, because there a branch waits for the host.
+    """
+    if mesh.size == 1 or not items or (target.value or jax.default_backend()) != "cpu":
+        return {name: function(item) for name, item in items.items()}
+    workers = min(mesh.size, len(items) + 1)  # The last stands for all that have nothing to do.
+    load, owners, one = [0] * workers, {}, jax.jit(function)
+    for name in sorted(items, key=lambda name: -cost(items[name])):
+        owners[name] = load.index(min(load))
+        load[owners[name]] += cost(items[name])
+
+    def part(worker: int, items: dict[Any, Array]) -> dict[Any, Any]:
+        blank = jax.tree.map(
+            jnp.zeros_like, {name: jax.eval_shape(one, item) for name, item in items.items()}
+        )
+        return blank | {name: one(item) for name, item in items.items() if owners[name] == worker}
+
+    def on_device(items: dict[Any, Array]) -> dict[Any, Any]:
+        parts = [functools.partial(part, worker) for worker in range(workers)]
+        return lax.psum(lax.switch(lax.axis_index(AXIS), parts, items), AXIS)
+
+    return jax.shard_map(on_device, mesh=mesh, in_specs=SHARED, out_specs=SHARED, check_vma=False)(items)

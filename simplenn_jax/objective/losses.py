@@ -11,23 +11,25 @@ from simplenn_jax.kernels.eigh import eigh
 Loss = Callable[[Array, Array], Array]
 
 
-def _target(z: Array, y: Array) -> Array:
+def _target(z: Array, y: Array, smoothing: float) -> Array:
     if jnp.issubdtype(y.dtype, jnp.integer):
-        return jax.nn.one_hot(y, z.size, dtype=z.dtype).reshape(z.shape)
+        return (1 - smoothing) * jax.nn.one_hot(y, z.size, dtype=z.dtype).reshape(
+            z.shape
+        ) + smoothing / z.size
     return y.astype(z.dtype).reshape(z.shape)
 
 
-def mse(z: Array, y: Array) -> Array:
+def mse(z: Array, y: Array, smoothing: float = 0.0) -> Array:
     """||z - y||^2, where a class index stands for its one-hot vector."""
-    return jnp.sum((z - _target(z, y)) ** 2)
+    return jnp.sum((z - _target(z, y, smoothing)) ** 2)
 
 
-def cross_entropy(z: Array, y: Array) -> Array:
+def cross_entropy(z: Array, y: Array, smoothing: float = 0.0) -> Array:
     """-sum(y * log softmax(z)), where a class index stands for its one-hot vector."""
-    return -jnp.sum(_target(z, y) * jax.nn.log_softmax(z))
+    return -jnp.sum(_target(z, y, smoothing) * jax.nn.log_softmax(z))
 
 
-LOSSES: dict[str, Loss] = {"mse": mse, "cross-entropy": cross_entropy}
+LOSSES = {"mse": mse, "cross-entropy": cross_entropy}
 
 
 def hessian_product(loss: Loss, z: Array, y: Array, v: Array) -> Array:

@@ -1,6 +1,7 @@
 """The function that is minimised."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,10 @@ class Objective:
         devices: How many devices share the data, or a tuple of them; by default all.
         augment: An `Augment`, or any `(key, x) -> x` of one instance, applied in training.
         low_memory: On CPU, slower matrix products, whose memory does not grow during a long program.
+        smoothing: Moves this share of each class label's weight evenly onto all classes.
+        group: The instances that share statistics in batch normalisation.
+        mirror: In prediction, average the outputs for each image and its mirror image.
+        bfloat16: Multiply in bfloat16. Weights and sums stay in float32.
     """
 
     model: Predictor | Callable[[PyTree, Array], Array]
@@ -42,6 +47,11 @@ class Objective:
     devices: int | tuple[Any, ...] | None = None
     augment: Callable[[Array, Array], Array] | None = None
     low_memory: bool = False
+    _: dataclasses.KW_ONLY
+    smoothing: float = 0.0
+    group: int = 32
+    mirror: bool = False
+    bfloat16: bool = False
 
     def __post_init__(self) -> None:
         as_predictor(self.model)
@@ -49,21 +59,31 @@ class Objective:
             check_choice("loss", self.loss, LOSSES)
         if not isinstance(self.C, jax.Array):
             check_real("C", self.C, "(0, inf]")
+        if not isinstance(self.smoothing, jax.Array):
+            check_real("smoothing", self.smoothing, "[0, 0]" if callable(self.loss) else "[0, 1)")
+        check_int("group", self.group, least=2)
         for name, value in (("bsize", self.bsize), ("devices", self.devices)):
             if not isinstance(value, tuple | None):
                 check_int(name, value)
 
 
 def model_of(objective: Objective) -> Predictor:
-    return as_predictor(objective.model)
+    return as_predictor(objective.model).in_groups(objective.group)
 
 
-def loss_of(objective: Objective) -> Loss:
-    return LOSSES[objective.loss] if isinstance(objective.loss, str) else objective.loss
+def loss_of(objective: Objective, smoothed: bool = True) -> Loss:
+    """Smoothing changes no Hessian."""
+    if callable(objective.loss):
+        return objective.loss
+    return (
+        functools.partial(LOSSES[objective.loss], smoothing=objective.smoothing)
+        if smoothed
+        else LOSSES[objective.loss]
+    )
 
 
 def is_random(objective: Objective) -> bool:
-    """Whether f depends on a key, through dropout or augmentation."""
+    """Whether f depends on a key, through dropout, augmentation or groups."""
     return objective.augment is not None or model_of(objective).is_random
 
 
@@ -72,6 +92,8 @@ def check_problem(objective: Objective, params: PyTree, x: Any, y: Any) -> None:
     dtypes = {str(leaf.dtype) for leaf in jax.tree.leaves(params)}
     if dtypes not in ({"float32"}, {"float64"}):
         raise InputError(f"params must be arrays, all float32 or all float64, not {sorted(dtypes)}")
+    if objective.bfloat16 and dtypes != {"float32"}:
+        raise InputError("bfloat16 goes with float32 weights, and not with float64")
     if not x.shape or not y.shape or x.shape[0] != y.shape[0] or x.shape[0] == 0:
         raise InputError(f"x and y need the same number of instances, 1 or more, not {x.shape} and {y.shape}")
     shape = model_of(objective).output_shape(params, x)

@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
-from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, replaced
+from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, loss_of, model_of
@@ -16,8 +17,26 @@ def weight_decay(objective: Objective, data: Examples, params: PyTree) -> Array:
     return jnp.asarray(1 / (objective.C * data.total), dtype_of(params))
 
 
+def only_weights(objective: Objective, data: Examples, tree: PyTree) -> PyTree:
+    """`tree` with zeros in place of the model's state."""
+    held, leaves = anatomy(model_of(objective), tree, data.instance).held, by_path(tree)
+    return replaced(tree, {path: jnp.zeros_like(leaves[path]) for path in held})
+
+
 def penalty(objective: Objective, data: Examples, params: PyTree) -> Array:
-    return weight_decay(objective, data, params) * dot(params, params) / 2
+    weights = only_weights(objective, data, params)
+    return weight_decay(objective, data, params) * dot(weights, weights) / 2
+
+
+def penalty_gradient(objective: Objective, data: Examples, params: PyTree) -> PyTree:
+    return optax.tree.scale(weight_decay(objective, data, params), only_weights(objective, data, params))
+
+
+def predicted(objective: Objective, prepared: PyTree, x: Array) -> Array:
+    """The outputs in prediction."""
+    if not objective.mirror:
+        return model_of(objective).scores(prepared, x)
+    return lax.map(lambda x: model_of(objective).scores(prepared, x), jnp.stack([x, x[:, :, ::-1]])).mean(0)
 
 
 def summed_loss(objective: Objective, z: Array, chunk: Chunk) -> Array:
@@ -38,6 +57,17 @@ def value(objective: Objective, params: PyTree, data: Examples, key: Array | Non
         return loss + penalty(objective, data, params)
 
 
+def blank_loss(objective: Objective, params: PyTree, data: Examples) -> Array:
+    """The mean loss if every output were zero."""
+    model = model_of(objective)
+
+    def work(params: PyTree, chunk: Chunk) -> tuple[Array, None]:
+        z = jax.eval_shape(lambda params, x: model.scores(model.prepare(params), x), params, chunk.x)
+        return summed_loss(objective, jnp.zeros_like(z), chunk), None
+
+    return over_chunks(objective, work, params, data)[0]
+
+
 def value_and_gradient(
     objective: Objective, params: PyTree, data: Examples, key: Array | None = None
 ) -> tuple[Array, PyTree]:
@@ -52,22 +82,25 @@ def value_and_gradient(
     with jax.named_scope("fungrad_minibatch"):
         prepared, restore = jax.vjp(model.prepare, params)
         (loss, slope), _ = over_chunks(objective, work, prepared, data, key)
-        decay = weight_decay(objective, data, params)
-        gradient = optax.tree.add_scale(restore(slope)[0], decay, params)
+        gradient = optax.tree.add(restore(slope)[0], penalty_gradient(objective, data, params))
         return loss + penalty(objective, data, params), gradient
 
 
-def score(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, Array | None]:
-    """The mean loss without dropout, and for class indices the accuracy. Class -1 is always wrong."""
+def score(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, Array | None, Array | None]:
+    """The mean loss in prediction; and for class indices the accuracy and each class's share.
+
+    Class -1 is always wrong.
+    """
 
     model = model_of(objective)
 
     def work(prepared: PyTree, chunk: Chunk) -> tuple[PyTree, None]:
-        z = model.scores(prepared, chunk.x)
-        correct = None
+        z = predicted(objective, prepared, chunk.x)
+        correct = shares = None
         if jnp.issubdtype(chunk.y.dtype, jnp.integer) and chunk.y.ndim == 1 and z.ndim == 2:
             correct = chunk.weighted((z.argmax(-1).astype(chunk.y.dtype) == chunk.y).astype(z.dtype)).sum()
-        return (summed_loss(objective, z, chunk), correct), None
+            shares = chunk.weighted(jax.nn.one_hot(chunk.y, z.shape[1], dtype=z.dtype)).sum(0)
+        return (summed_loss(objective, z, chunk), correct, shares), None
 
     with jax.named_scope("predict"):
         return over_chunks(objective, work, model.prepare(params), data)[0]

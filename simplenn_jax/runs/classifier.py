@@ -25,6 +25,7 @@ from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples, Scaling, distribute
 from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.objective.values import predicted
 from simplenn_jax.runs.formats import matlab_model
 from simplenn_jax.runs.formats.storage import pack, unpack, write_atomically
 
@@ -48,7 +49,7 @@ def _prepared(objective: Objective, params: PyTree) -> PyTree:
 
 def _outputs(objective: Objective, prepared: PyTree, data: Examples) -> Array:
     def work(prepared: PyTree, chunk: Chunk) -> tuple[None, Array]:
-        return None, model_of(objective).scores(prepared, chunk.x)
+        return None, predicted(objective, prepared, chunk.x)
 
     return over_chunks(objective, work, prepared, data)[1]
 
@@ -59,9 +60,10 @@ def scores_in_chunks(
     images: np.ndarray,
     preprocessing: Preprocessing | None,
     chunk: int | None = None,
+    mirror: bool = False,
 ) -> np.ndarray:
     """The outputs (n, classes) before any softmax, on this process's devices."""
-    objective, dtype = Objective(net), dtype_of(params)
+    objective, dtype = Objective(net, mirror=mirror), dtype_of(params)
     execution = execution_for(net, chunk, tuple(jax.local_devices()))
     unit = execution.mesh.size * execution.chunk
     block = unit * (_CHUNKS_A_CALL if len(images) > 4 * unit else 1)
@@ -98,6 +100,7 @@ class Model:
         reading: The pixel order and LIBSVM index base of the training file, as defaults for other files.
         result: For a model that `train` returned, the content of result.json.
         history: Likewise, of metrics.jsonl.
+        mirror: Whether its scores are the mean of those for an image and for its mirror image.
     """
 
     net: Network
@@ -108,6 +111,7 @@ class Model:
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
     result: dict[str, Any] = dataclasses.field(default_factory=dict)
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+    mirror: bool = False
 
     def scores(self, images: Any) -> np.ndarray:
         """The network's outputs (n, classes), before any softmax."""
@@ -118,7 +122,7 @@ class Model:
         x = clean_images(x, dim, self.reading.get("pixel_order", "row"))
         if self.preprocessing is not None:
             self.preprocessing.check(x, "given")
-        return scores_in_chunks(self.net, self.params, x, self.preprocessing)
+        return scores_in_chunks(self.net, self.params, x, self.preprocessing, mirror=self.mirror)
 
     def predict(self, images: Any) -> np.ndarray:
         """The user's own label for each image."""
@@ -138,6 +142,8 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file; or, for a name that ends in .mat, simpleNN's form."""
         if Path(path).suffix.lower() == ".mat":
+            if self.mirror:
+                raise InputError("simpleNN cannot predict from mirror images too; train without --mirror")
             write_atomically(path, matlab_model.dump(self.net, self.params, self.labels, self.preprocessing))
             return
         arrays = by_path({"params": self.net.with_own_paths(self.params)})
@@ -145,7 +151,9 @@ class Model:
         if self.preprocessing is not None:
             arrays["mean"] = self.preprocessing.mean
             header |= {"scale": self.preprocessing.scale, "peak": self.preprocessing.peak}
-        write_atomically(path, pack("model", arrays, header | {"reading": self.reading}))
+        write_atomically(
+            path, pack("model", arrays, header | {"reading": self.reading, "mirror": self.mirror})
+        )
 
     def export(self, platforms: tuple[str, ...] = ("cpu", "cuda", "tpu")) -> jax.export.Exported:
         """Raw NHWC images, any number, in the weights' dtype, to probabilities. It needs only JAX to run."""
@@ -154,7 +162,9 @@ class Model:
 
         def probabilities(images: Array) -> Array:
             x = images if scaling is None else images / scaling.scale - scaling.mean[None]
-            return jax.nn.softmax(self.net.scores(self.net.prepare(self.params), x))
+            return jax.nn.softmax(
+                predicted(Objective(self.net, mirror=self.mirror), self.net.prepare(self.params), x)
+            )
 
         with jax.enable_x64(dtype == np.float64), fixed_numerics(), target("portable"):
             images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *self.net.input_shape), dtype)
@@ -174,7 +184,13 @@ def _from_bytes(content: bytes) -> Model:
         Preprocessing(header["scale"], arrays["mean"], header["peak"]) if "mean" in arrays else None
     )
     return Model(
-        net, replaced(param_shapes(net), leaves), labels, preprocessing, header["loss"], header["reading"]
+        net,
+        replaced(param_shapes(net), leaves),
+        labels,
+        preprocessing,
+        header["loss"],
+        header["reading"],
+        mirror=header.get("mirror", False),
     )
 
 

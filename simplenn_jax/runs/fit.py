@@ -65,6 +65,6 @@ def fit(
     if val is not None:
         with naming("val"):
             val = _checked(objective, params, *val)
-    loop = build_loop(settings, objective, lambda: (params, key), (x, y), val)
+    loop = build_loop(settings, objective, params, lambda: (params, key), (x, y), val)
     observers = [Callback(callback)] if callback else []
     return loop.finish(loop.run(observers), observers)

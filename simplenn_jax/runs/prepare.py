@@ -1,6 +1,7 @@
 """Turning a `Job` into a loop that is ready to run, or refusing it. Nothing here writes a file."""
 
 import dataclasses
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,13 +15,16 @@ from simplenn_jax.data import preprocessing
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.models.network.description import describe
-from simplenn_jax.models.network.network import Network, init_params
+from simplenn_jax.models.network.network import Network, init_params, param_shapes
 from simplenn_jax.runs.classifier import Model, params_sha256, scaling_of
 from simplenn_jax.runs.folder.record import describe_data, describe_loop, with_recorded_choices
 from simplenn_jax.runs.job import Job, resolve_network
 from simplenn_jax.training.build import build_loop
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.peak import Workload
+
+# A whitening layer is fitted to images of about this many values in all.
+_FITTED_VALUES = 2**21
 
 
 class Prepared(NamedTuple):
@@ -30,6 +34,7 @@ class Prepared(NamedTuple):
     classifier: Model
     test: tuple[np.ndarray, np.ndarray] | None
     config: dict[str, Any]
+    fitting_seconds: float  # Spent on the preprocessing, and on weights that are fitted to the data.
 
 
 def check_outputs(net: Network, labels: np.ndarray) -> None:
@@ -39,12 +44,12 @@ def check_outputs(net: Network, labels: np.ndarray) -> None:
         )
 
 
-def seeded_start(seed: int, net: Network, dtype: Any) -> tuple[PyTree, jax.Array]:
+def seeded_start(seed: int, net: Network, dtype: Any, images: Any = None) -> tuple[PyTree, jax.Array]:
     """`init_params(jax.random.key(seed), net)`, and the key for everything after."""
     key = jax.random.key(seed, impl="threefry2x32")
     with fixed_numerics():
         # Layers fold their small numbers into the same key.
-        return init_params(key, net, dtype), jax.random.fold_in(key, 2**31 - 1)
+        return init_params(key, net, dtype, images=images), jax.random.fold_in(key, 2**31 - 1)
 
 
 def _labels(job: Job) -> np.ndarray:
@@ -82,13 +87,13 @@ def _blank_classifier(job: Job, net: Network, data: Dataset) -> Model:
         scaling = None
         notice("the initial model has no preprocessing, and takes these images as they are")
     else:
-        scaling = preprocessing.learn(data.images, scale)
+        scaling = preprocessing.learn(data.images, scale, job.settings.channel_mean)
     reading = {
         key: value
         for key in ("pixel_order", "index_base")
         if (value := (job.data.source or {}).get(key)) is not None
     }
-    return Model(net, None, _labels(job), scaling, job.settings.loss, reading)
+    return Model(net, None, _labels(job), scaling, job.settings.loss, reading, mirror=job.settings.mirror)
 
 
 def _arrays(classifier: Model, data: Dataset, part: str) -> tuple[np.ndarray, np.ndarray]:
@@ -116,24 +121,38 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         entries["val"] = {"share": float(val)}
         data, val = data.split(val, settings.seed)
     net, dtype = network_and_workload(job)[0], settings.dtype
+    began = time.perf_counter()
     classifier = _blank_classifier(job, net, data)
+    learnt, fitting = classifier.preprocessing, [time.perf_counter() - began]
     training = _arrays(classifier, data, "training")
     validation = _arrays(classifier, val, "validation") if val else None
     tested = _arrays(classifier, test, "test") if test else None
 
     def start() -> tuple[PyTree, jax.Array]:
-        params, key = seeded_start(settings.seed, net, dtype)
-        given = job.init and net.with_own_paths(job.init.params)
-        return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), given) if given else params, key
+        _, key = seeded_start(settings.seed, net, dtype)  # This compiles, which is no part of fitting.
+        if job.init:
+            return jax.tree.map(
+                lambda leaf: np.asarray(leaf, dtype), net.with_own_paths(job.init.params)
+            ), key
+        began, x = time.perf_counter(), data.images[:: -(-data.images.size // _FITTED_VALUES)]
+        params, _ = seeded_start(settings.seed, net, dtype, x / learnt.scale - learnt.mean if learnt else x)
+        fitting.append(time.perf_counter() - began)
+        return params, key
 
-    learnt = classifier.preprocessing
     settings, scaling = (
         dataclasses.replace(settings, scale=learnt and learnt.scale),
         scaling_of(learnt, dtype),
     )
     loop = build_loop(
-        settings, settings.objective(net), start, training, validation, scaling, len(test or ())
+        settings,
+        settings.objective(net),
+        param_shapes(net, dtype),
+        start,
+        training,
+        validation,
+        scaling,
+        len(test or ()),
     )
     initial = job.init and params_sha256(job.init.params)
     config = describe_loop(loop, network=describe(net), data=entries, initial_sha256=initial)
-    return Prepared(loop, classifier, tested, config)
+    return Prepared(loop, classifier, tested, config, sum(fitting))

@@ -25,6 +25,7 @@ from simplenn_jax.training.hosts import from_leader, largest, leaders_bytes
 from simplenn_jax.training.interrupts import Interrupts
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.observers import Observer
+from simplenn_jax.training.verdict import commonest_share, on_other_data
 
 
 def recorded_config(out: Path | None, resume: bool) -> dict[str, Any] | None:
@@ -40,7 +41,9 @@ class Run(Observer):
     def __init__(self, job: Job, recorded: Mapping[str, Any] | None = None) -> None:
         self._float64, self._init, self._recorded = job.settings.float64, job.init, recorded
         with jax.enable_x64(self._float64):
-            self.loop, self._classifier, self._test, self.config = prepare(job, recorded)
+            self.loop, self._classifier, self._test, self.config, self.fitting_seconds = prepare(
+                job, recorded
+            )
         self._folder: Path | None = None
         self._saved_best: Any = None
         leaders = from_leader(lambda: self.config)
@@ -63,9 +66,11 @@ class Run(Observer):
             if changes := changes_of_run(self._recorded, self.config):
                 raise InputError(f"{out}: cannot resume, because {'; '.join(changes)}")
             if changes := changes_of_machine(self._recorded, self.config):
-                warn(f"the last bits may differ from an unbroken run's, because {'; '.join(changes)}")
+                warn(f"the bits may differ from an unbroken run's, because {'; '.join(changes)}")
         interrupts = Interrupts(stop)
         with jax.enable_x64(self._float64), self._claimed(out, resume), interrupts.caught():
+            self.settle([*observers, interrupts])
+            self.config["settings"] |= self.loop.settings.flags() | {"devices": self.loop.mesh.size}
             self._open(resume)
             try:
                 return self._train([self, *observers, interrupts], last_step)
@@ -77,6 +82,9 @@ class Run(Observer):
                 if exhausted:
                     raise MemoryError(status.message) from error
                 raise
+
+    def settle(self, observers: Sequence[Observer]) -> None:
+        """Make any choice that needs the machine itself. The folder is claimed, but nothing is written yet."""
 
     @contextlib.contextmanager
     def _claimed(self, out: Path | None, resume: bool) -> Iterator[None]:
@@ -126,8 +134,11 @@ class Run(Observer):
         if self._test is not None:
             model, (images, indices) = self._best(), self._test
             accuracy = top_k_accuracy(
-                scores_in_chunks(model.net, model.params, images, model.preprocessing), indices
+                scores_in_chunks(model.net, model.params, images, model.preprocessing, mirror=model.mirror),
+                indices,
             )
+            if fit.history and not fit.status.failed:
+                self.loop.add_doubt(on_other_data("test", accuracy, commonest_share(indices), len(indices)))
         model = self._conclude(fit.status, fit.f, accuracy)
         if self._folder is not None:
             draw_run(self._folder, self._folder / files.CURVES)
@@ -154,6 +165,7 @@ class Run(Observer):
         result = {
             "status": str(status),
             "f": f if f is not None and math.isfinite(f) else None,
+            "best_iteration": logbook.best_iteration,
             "val_accuracy": logbook.merit,
             "test_accuracy": test_accuracy,
             "seconds": logbook.seconds,
@@ -161,6 +173,7 @@ class Run(Observer):
             "iterations": len(logbook.history),
             "steps": 0 if self.loop.state is None else self.loop.steps,
             "params_sha256": params_sha256(logbook.best),
+            "warnings": self.loop.doubts,
             "settings": self.config["settings"],
         }
         model = dataclasses.replace(self._best(), result=result, history=logbook.history)

@@ -16,6 +16,12 @@ from simplenn_jax.training.observers import Callback, Observer
 from simplenn_jax.training.settings import keyword_settings
 
 
+def observers_for(
+    folder: Path | None, callback: Callable[[Record], Any] | None, tensorboard: bool
+) -> list[Observer]:
+    return [*([TensorBoard(folder)] if tensorboard else []), *([Callback(callback)] if callback else [])]
+
+
 def train(
     data: Dataset,
     net: Network | str | os.PathLike[str] | None = None,
@@ -44,7 +50,7 @@ def train(
         **options: `steps` (iterations or epochs), and any setting of `simplenn train` by its flag's name.
     """
     folder = None if out is None else Path(out)
-    observers: list[Observer] = [TensorBoard(folder)] if tensorboard else []
-    observers += [Callback(callback)] if callback else []
     job = make_job(data, net, keyword_settings(solver, options), val, test, init)
-    return Run(job, recorded_config(folder, resume)).execute(folder, resume, observers)
+    return Run(job, recorded_config(folder, resume)).execute(
+        folder, resume, observers_for(folder, callback, tensorboard)
+    )

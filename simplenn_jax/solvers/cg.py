@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.compiling import fixed_numerics
-from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.base.trees import PyTree, dot, largest
 
 
 class CGInfo(NamedTuple):
@@ -28,6 +28,13 @@ class _Iterate(NamedTuple):
     steps: Array
     converged: Array
     broken: Array
+
+
+def _scaled(a: Array, exponent: Array) -> Array:
+    return a * jnp.ldexp(
+        jnp.ones((), a.dtype),
+        jnp.clip(exponent, jnp.finfo(a.dtype).minexp + 1, jnp.finfo(a.dtype).maxexp - 3),
+    )
 
 
 def cg(
@@ -53,7 +60,7 @@ def cg(
         solution = optax.tree.add_scale(now.solution, rho / curvature, direction)
         residual = optax.tree.add_scale(now.residual, -rho / curvature, product)
         norm = jnp.sqrt(dot(residual, residual))
-        sound = (curvature > 0) & (rho > 0) & jnp.isfinite(norm) & jnp.isfinite(dot(solution, solution))
+        sound = (curvature > 0) & (rho > 0) & jnp.isfinite(norm) & jnp.isfinite(largest(solution))
         solution, residual = optax.tree.where(sound, (solution, residual), (now.solution, now.residual))
         return _Iterate(
             solution, residual, direction, rho, now.steps + 1, sound & (norm <= xi * size), ~sound
@@ -61,9 +68,15 @@ def cg(
 
     with fixed_numerics(), jax.named_scope("CG"):
         b = jax.tree.map(jnp.asarray, b)
+        # Squares of a tiny or huge b would leave the range of floats. A power of two changes no digit.
+        exponent = jnp.frexp(largest(b))[1]
+        b = jax.tree.map(lambda leaf: _scaled(leaf, -exponent), b)
         size, zero = jnp.sqrt(dot(b, b)), optax.tree.zeros_like(b)
         first = _Iterate(zero, b, zero, jnp.ones_like(size), jnp.int32(0), size == 0, jnp.bool_(False))
         last = lax.while_loop(
             lambda now: ~now.converged & ~now.broken & (now.steps < max_steps), update, first
         )
-    return last.solution, CGInfo(last.steps, last.residual, last.converged)
+        solution, residual = jax.tree.map(
+            lambda leaf: _scaled(leaf, exponent), (last.solution, last.residual)
+        )
+    return solution, CGInfo(last.steps, residual, last.converged)

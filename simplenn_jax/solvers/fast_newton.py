@@ -1,4 +1,4 @@
-"""A Gauss-Newton method on mini-batches, with Kronecker-factored curvature and no learning rate."""
+"""Newton steps along an orthogonalised gradient, in a trust region relative to each layer."""
 
 import dataclasses
 import math
@@ -11,47 +11,50 @@ from jax import Array, lax
 
 from simplenn_jax.base.errors import check_int, check_real
 from simplenn_jax.base.options import option
-from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.base.trees import PyTree, dot, dtype_of, flattened, norm, replaced
 from simplenn_jax.curvature import factors
 from simplenn_jax.curvature.footprint import Footprint
-from simplenn_jax.objective.examples import Examples, take
-from simplenn_jax.objective.objective import Objective, model_of
-from simplenn_jax.objective.values import value_and_gradient, weight_decay
-from simplenn_jax.solvers.damping import adapt_damping
-from simplenn_jax.solvers.plane_search import Batch, plane_search
-from simplenn_jax.solvers.sampling import shuffled, stream
+from simplenn_jax.curvature.plane import curvature_along
+from simplenn_jax.models.sites import Anatomy, anatomy
+from simplenn_jax.objective.examples import Examples, evenly
+from simplenn_jax.objective.objective import Objective, is_random, model_of
+from simplenn_jax.objective.values import blank_loss, penalty, value_and_gradient, weight_decay
+from simplenn_jax.solvers.batches import Epoch, blocks_in_batch, first_whole_epoch
+from simplenn_jax.solvers.direction import direction
+from simplenn_jax.solvers.plane_search import plane_search
+from simplenn_jax.solvers.sampling import stream
 from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, first_of
 
 # docs/fast-newton.md gives the reason for each of these.
-_SAMPLE, _MOST_PARTS, _FACTOR_SAMPLE = 8, 32, 32
-_FACTOR_PERIOD, _FACTOR_MEMORY, _BASIS_PERIOD = 16, 10, 32
-_SETTLED_STEP, _SETTLED_SLOWDOWN = 256, 3
-_DROP, _BOOST, _FLOOR = 0.8, 1.25, 0.02
-_TRUST_EPOCHS, _TRUST_BLOCKS = 1, 200
-_GROWTH_START, _DOUBLING_EPOCHS = 15, 4
-_AVERAGE_POWER = 10
-_WORST_RATIO, _PATIENCE = -10, 10
+_MOMENTUM, _REACH, _SMOOTHING = 0.7, 3.0, 0.7
+_OPEN_STEPS, _PLANNED_STEPS, FLAT_SHARE = 100, 1000, 0.15
+_OPEN_AVERAGE, _PLANNED_AVERAGE = 10, 30
+_SAMPLE, _LONGEST_PERIOD = 64, 16
+_WHOLE_SAMPLE, _FACTOR_SAMPLE, _RELATIVE_DAMPING = 2048, 256, 0.01
+_DROP, _PATIENCE = 0.8, 10
+_OVERSIZE, _SHRINKING_STEPS = 4, 8
 
 
 class FastNewtonState(NamedTuple):
-    params: PyTree
-    average: PyTree
-    previous: PyTree
-    factors: dict[str, Any]
-    basis: dict[str, Any]
-    damping: Array
-    stiffness: Array
-    order: Array
-    block: Array
-    rejections: Array
-    flats: Array
-    progress: Progress
+    params: PyTree  # Where the next gradient is taken.
+    average: PyTree  # The result: a running mean of the weights at which f was finite.
+    velocity: PyTree  # The gradients' momentum; with all the data in the batch, the last step.
+    levels: dict[str, Array]  # The root mean square of each site's outputs, by its name.
+    slope: Array  # The running mean of g'd, for the gradient g and the direction d.
+    curvature: Array  # The running mean of d'Hd; 0 until it has been measured.
+    damping: Array  # Steps are 1 + damping times shorter than the model's.
+    f: Array  # With all the data in the batch, f at `average`; before that, infinite.
+    blank: Array  # The loss of outputs that are all zero.
+    block: Array  # The blocks of this epoch that have been used.
+    trouble: Array  # Rises by 2 with each step that is taken back, and falls by 1 with any other.
+    stalls: Array  # Steps in a row that could lower f by no more than rounding.
+    progress: Progress  # A step is a batch.
 
 
 class FastNewtonInfo(NamedTuple):
     grad_norm: Array
-    ratio: Array
+    ratio: Array  # The step's length over the length that minimises the Gauss-Newton model.
     lambda_: Array
     batch_size: Array
 
@@ -65,90 +68,116 @@ class FastNewton(Solver):
 
     damping: float = option(1.0, "fast-newton: the first damping. Default 1.", flag="lambda")
     batch_size: int = option(128, "fast-newton: the first batch size. Default 128.", flag="first_batch")
+    horizon: float | None = option(
+        None, "fast-newton: end after this many steps, shortening them to nothing on the way.", kind=int
+    )
 
     def __post_init__(self) -> None:
         check_real("lambda (the damping)", self.damping, "[0, inf)")
         check_int("batch_size", self.batch_size)
+        if self.horizon is not None:
+            check_int("horizon", self.horizon, most=2**24)
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> FastNewtonState:
-        def curvature() -> tuple[factors.Factors, factors.Factors]:
-            return (estimate := factors.estimate(objective, params, data, key, None)), factors.decompose(
-                data.execution.mesh, estimate
-            )
-
-        estimate, basis = jax.tree.map(jnp.zeros_like, jax.eval_shape(curvature))
-        damping, order, zero = (
-            jnp.asarray(self.damping, dtype_of(params)),
-            jnp.zeros(data.total, jnp.int32),
-            jnp.int32(0),
+        zero, none = jnp.zeros((), dtype_of(params)), jnp.int32(0)
+        levels = {site.name: zero for site in anatomy(model_of(objective), params, data.instance).sites}
+        numbers = (
+            zero,
+            zero,
+            zero + self.damping,
+            zero + jnp.inf,
+            blank_loss(objective, params, evenly(data, _FACTOR_SAMPLE)),
+            none,
+            none,
+            none,
         )
-        previous, stiffness = optax.tree.zeros_like((params, damping))
         return FastNewtonState(
-            params,
-            params,
-            previous,
-            estimate,
-            basis,
-            damping,
-            stiffness,
-            order,
-            zero,
-            zero,
-            zero,
-            Progress.start(),
+            params, params, optax.tree.zeros_like(params), levels, *numbers, Progress.start()
         )
 
     def step(
         self, objective: Objective, state: FastNewtonState, data: Examples, key: Array
     ) -> tuple[FastNewtonState, FastNewtonInfo]:
-        t, epoch, _ = state.progress
-        blocks, decay = self._blocks(data.total), weight_decay(objective, data, state.params)
-        order = lax.cond(state.block == 0, lambda: shuffled(key, epoch, data.total), lambda: state.order)
-        count, trust = _schedule(state, blocks)
-        f, size, batch = _batch(objective, state._replace(order=order), data, key, blocks, count, trust)
+        t, model, noise = (
+            state.progress.steps,
+            model_of(objective),
+            stream(key, "noise", state.progress.steps),
+        )
+        epoch = Epoch(data, key, state.progress.iteration, self._blocks(data.total))
+        count = (
+            blocks_in_batch(epoch.number, state.block, epoch.blocks) if self.horizon is None else jnp.int32(1)
+        )
+        f, gradient, size = epoch.gradient(objective, state.params, state.block, count, noise)
 
-        estimate, basis = _refresh(objective, state._replace(order=order), data, key)
-        direction = factors.precondition(basis, batch.gradient, state.damping + decay + 1e-12)
-        directions = [direction, state.previous]
-        move = plane_search(objective, state.params, directions, batch, decay, state.damping, state.stiffness)
+        velocity = optax.tree.add_scale(gradient, _MOMENTUM, state.velocity)
+        parts, momentum = (
+            anatomy(model, state.params, data.instance),
+            optax.tree.add_scale(gradient, _MOMENTUM, velocity),
+        )
+        d, bounded = direction(data.execution.mesh, state.params, momentum, parts, state.levels)
+
+        def measured() -> tuple[Array, dict[str, Array]]:
+            sample = epoch.block(state.block, model.group, _SAMPLE)
+            matrix, levels = curvature_along(objective, state.params, [d], sample, noise)
+            return _smoothed(state.curvature, matrix[0, 0]), {name: levels[name] for name in state.levels}
+
+        due = (t % jnp.clip(t // 8, 1, _LONGEST_PERIOD) == 0) | (state.curvature == 0)
+        curvature, levels = lax.cond(due, measured, lambda: (state.curvature, state.levels))
 
         with jax.named_scope("update"):
-            rejected = ~(move.ratio > _WORST_RATIO)
-            step = optax.tree.where(rejected, optax.tree.zeros_like(move.step), move.step)
-            params = optax.tree.add(state.params, step)
-            damping = adapt_damping(state.damping, move.ratio, rejected, _DROP, _BOOST)
-            damping = jnp.maximum(damping, _FLOOR * (1 - (count / blocks).astype(f.dtype)))
-            share = jnp.where(batch.whole, 1, (_AVERAGE_POWER + 1) / (t.astype(f.dtype) + 1 + _AVERAGE_POWER))
-            average = optax.tree.add_scale(state.average, share, optax.tree.sub(params, state.average))
-            stiffness = jnp.where(rejected, 0, move.stiffness)
-            params, average, step = model_of(objective).balanced(params, average, step)
+            slope = _smoothed(state.slope, jnp.abs(dot(flattened(gradient), flattened(d))))
+            newton = jnp.where(curvature > 0, slope / curvature, 1)
+            length = jnp.minimum(_REACH * newton, jnp.where(bounded, 1, jnp.inf))
+            length *= self._rate(state, epoch.blocks, count) / (1 + state.damping)
+            power = _OPEN_AVERAGE if self.horizon is None else _PLANNED_AVERAGE
+            share = (power + 1) / (t.astype(f.dtype) + power + 1)
+            grad_norm = norm(gradient)
+            # XLA would work these out again in the loop over each weight.
+            length, share, sound = lax.optimization_barrier(
+                (length, share, jnp.isfinite(f + length + curvature + grad_norm))
+            )
+            params = optax.tree.add_scale(state.params, -length, d)
+            average = optax.tree.add_scale(state.average, share, optax.tree.sub(state.params, state.average))
+            params, average = model.balanced(params, average)
+            moved = state._replace(
+                params=params,
+                average=average,
+                velocity=velocity,
+                levels=levels,
+                slope=slope,
+                curvature=curvature,
+            )
+            new = _settled(
+                state, moved, sound, _shrinkage(state, parts, f - penalty(objective, data, state.params))
+            )
 
-        grad_norm = jnp.sqrt(dot(batch.gradient, batch.gradient))
-        flat = batch.whole & (jnp.abs(move.predicted) <= jnp.finfo(f.dtype).eps * jnp.abs(f))
-        rejections, flats = jnp.where(rejected, state.rejections + 1, 0), jnp.where(flat, state.flats + 1, 0)
+        ended, block = jnp.divmod(state.block + count, epoch.blocks)
         status = first_of(
-            (~jnp.isfinite(f + grad_norm), Status.DIVERGED),
-            (batch.whole & (grad_norm == 0), Status.CONVERGED),
-            (rejections >= _PATIENCE, Status.NO_DECREASE),
-            (flats >= _PATIENCE, Status.CONVERGED),
+            ((t == 0) & (new.trouble > 0), Status.DIVERGED),
+            ((count == epoch.blocks) & (grad_norm == 0) & (not is_random(objective)), Status.CONVERGED),
+            (new.trouble > _PATIENCE, Status.NO_DECREASE),
+            (
+                (t + 1).astype(f.dtype) >= (math.inf if self.horizon is None else self.horizon),
+                Status.ITERATION_LIMIT,
+            ),
         )
-        ended, block = jnp.divmod(state.block + count, blocks)
-        progress = Progress(t + 1, epoch + ended, status)
-        new = FastNewtonState(
-            params,
-            average,
-            step,
-            estimate,
-            basis,
-            damping,
-            stiffness,
-            order,
-            block,
-            rejections,
-            flats,
-            progress,
+        new = new._replace(block=block, progress=Progress(t + 1, epoch.number + ended, status))
+        return new, _info(grad_norm, length / newton, new.damping, size)
+
+    def _rate(self, state: FastNewtonState, blocks: int, count: Array) -> Array:
+        """The share of a full step to take. The noise that a step lets in falls as 1 / time."""
+        dtype = state.damping.dtype
+        seen = state.progress.iteration.astype(dtype) * blocks + state.block.astype(dtype)
+        if self.horizon is None:
+            return jnp.minimum(count.astype(dtype) / (1 + seen / _OPEN_STEPS), 1) ** 0.5
+        left = (self.horizon - seen) / ((1 - FLAT_SHARE) * self.horizon)
+        return jnp.minimum(left, 1) / (1 + seen / _PLANNED_STEPS) ** 0.5
+
+    def stage(self, objective: Objective, state: FastNewtonState, total: int) -> Solver:
+        grown = int(state.progress.iteration) >= first_whole_epoch(self._blocks(total))
+        return (
+            _WholeBatch(**vars(self)) if grown and self.horizon is None and not is_random(objective) else self
         )
-        return new, FastNewtonInfo(grad_norm, jnp.where(rejected, 0, move.ratio), damping, size)
 
     def result(self, state: FastNewtonState) -> PyTree:
         return state.average
@@ -156,87 +185,100 @@ class FastNewton(Solver):
     def position(self, state: FastNewtonState, total: int) -> float:
         return int(state.progress.iteration) + int(state.block) / self._blocks(total)
 
+    def own_limit(self, total: int) -> float:
+        return math.inf if self.horizon is None else self.horizon / self._blocks(total)
+
     def sample_size(self, total: int) -> int:
         return min(self.batch_size, total)
 
     def demand(self, model: Footprint, total: int) -> Demand:
-        return Demand(copies=9, passes=16, curvature_bytes=8 * model.factors)
+        # With a horizon there is no second stage, which alone has factors.
+        return Demand(9, 7) if self.horizon else Demand(9, 12, curvature_bytes=4 * model.factors)
+
+    def revisions(self) -> dict[str, int]:
+        return {"fast-newton's method": 2}
 
     def upgraded(self, version: int, saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
-        # Version 1 numbered the factors by layer. They are estimated again within a few steps.
-        return fresh | saved
+        # Version 1 had another method. Its weights and its place in the run carry over.
+        kept = ("params", "average", "block", "progress")
+        return fresh | {path: array for path, array in saved.items() if path.split(".")[0] in kept}
 
     def _blocks(self, total: int) -> int:
         return math.ceil(total / self.batch_size)
 
 
-def _schedule(state: FastNewtonState, blocks: int) -> tuple[Array, Array]:
-    """The blocks in this step's batch, and the trust in their gradient.
+@dataclasses.dataclass(frozen=True)
+class _WholeBatch(FastNewton):
+    """With no noise left, each step is one of preconditioned CG on the Gauss-Newton system, made afresh."""
 
-    The noise that a step lets in, trust / blocks, falls as 1 / time. Short steps do that best at first;
-    later the batch grows, until it is all the data.
-    """
-    epoch, dtype = state.progress.iteration, state.damping.dtype
-    doublings = jnp.clip((epoch.astype(jnp.float32) - _GROWTH_START) / _DOUBLING_EPOCHS, 0, 30)
-    wanted, left = jnp.minimum((2**doublings + 1e-3).astype(jnp.int32), blocks), blocks - state.block
-    count = left // jnp.maximum(left // wanted, 1)  # The batches of an epoch have nearly one size.
-    seen = epoch.astype(dtype) * blocks + state.block.astype(dtype)
-    trust = count.astype(dtype) / (1 + seen / max(_TRUST_EPOCHS * blocks, _TRUST_BLOCKS))
-    return count, jnp.minimum(trust, 1)
-
-
-def _batch(
-    objective: Objective,
-    state: FastNewtonState,
-    data: Examples,
-    key: Array,
-    blocks: int,
-    count: Array,
-    trust: Array,
-) -> tuple[Array, Array, Batch]:
-    """f over the next `count` blocks, their number of instances, and the batch.
-
-    Block b holds every `blocks`-th place of the order from b on, so sizes differ by one at most.
-    """
-    noise, dtype = stream(key, "noise", state.progress.steps), state.damping.dtype
-    sample_size, whole = min(_SAMPLE, data.total // blocks), count == blocks
-
-    def at(places: Array) -> Examples:
-        return take(data, state.order.at[places].get(mode="fill", fill_value=-1))
-
-    def add_block(block: Array, sums: tuple[Any, Array]) -> tuple[Any, Array]:
-        rows = at(block + blocks * lax.iota(jnp.int32, -(-data.total // blocks)))
-        found = value_and_gradient(objective, state.params, rows, noise)
-        return optax.tree.add_scale(sums[0], rows.count.astype(dtype), found), sums[1] + rows.count
-
-    def sample(part: Array) -> Examples:
-        depth, block = jnp.divmod(part * sample_size + lax.iota(jnp.int32, sample_size), count)
-        return at(state.block + block + blocks * depth)
-
-    zeros = optax.tree.zeros_like((state.damping, state.params)), jnp.int32(0)
-    sums, size = lax.fori_loop(state.block, state.block + count, add_block, zeros)
-    f, gradient = optax.tree.scale(1 / size.astype(dtype), sums)
-    parts = jnp.minimum(jnp.where(whole, data.total // sample_size, count), _MOST_PARTS)
-    return f, size, Batch(gradient, whole, trust, sample, parts, noise)
-
-
-def _refresh(objective: Objective, state: FastNewtonState, data: Examples, key: Array) -> tuple[Any, Any]:
-    """The running mean of the factors and its eigenbasis, each renewed when due: often at first."""
-    t = state.progress.steps
-
-    def updated() -> factors.Factors:
-        size = min(_FACTOR_SAMPLE, data.total)
-        sample = take(data, state.order[(t * size + lax.iota(jnp.int32, size)) % data.total])
-        new = factors.estimate(
-            objective, state.params, sample, stream(key, "curvature", t), stream(key, "noise", t)
+    def step(
+        self, objective: Objective, state: FastNewtonState, data: Examples, key: Array
+    ) -> tuple[FastNewtonState, FastNewtonInfo]:
+        t, epoch, _ = state.progress
+        first = jnp.isinf(state.f)
+        params, previous = optax.tree.where(
+            first, (state.average, optax.tree.zeros_like(state.velocity)), (state.params, state.velocity)
         )
-        share = jnp.maximum(1 / _FACTOR_MEMORY, 2 / (2 + t / _FACTOR_PERIOD)).astype(state.damping.dtype)
-        return optax.tree.add_scale(state.factors, share, optax.tree.sub(new, state.factors))
+        f, gradient = value_and_gradient(objective, params, data)
+        # The same instances and draws at every step keep the directions conjugate on a quadratic.
+        found = factors.estimate(
+            objective, params, evenly(data, _FACTOR_SAMPLE), stream(key, "curvature", 0), None
+        )
+        basis, decay = factors.decompose(data.execution.mesh, found), weight_decay(objective, data, params)
+        d = factors.precondition(basis, gradient, decay, relative=_RELATIVE_DAMPING)
+        step, predicted = plane_search(
+            objective, params, gradient, [d, previous], evenly(data, _WHOLE_SAMPLE)
+        )
+        step = optax.tree.scale(1 / (1 + state.damping), step)
 
-    early = t & (t - 1) == 0  # 0 and the powers of two
-    slowdown = jnp.where(t < _SETTLED_STEP, jnp.int32(1), _SETTLED_SLOWDOWN)
-    estimate = lax.cond(early | (t % (slowdown * _FACTOR_PERIOD) == 0), updated, lambda: state.factors)
-    due = early | (t % (slowdown * _BASIS_PERIOD) == 0)
-    return estimate, lax.cond(
-        due, lambda: factors.decompose(data.execution.mesh, estimate), lambda: state.basis
+        rounding, grad_norm = jnp.finfo(f.dtype).eps * jnp.abs(f), norm(gradient)
+        stalls = jnp.where(jnp.abs(predicted) <= rounding, state.stalls + 1, 0)
+        moved = state._replace(
+            params=optax.tree.add(params, step), average=params, velocity=step, f=f, stalls=stalls
+        )
+        new = _settled(state, moved, jnp.isfinite(predicted + grad_norm) & (f <= state.f + 16 * rounding), {})
+        status = first_of(
+            (((grad_norm == 0) & (new.f == f)) | (new.stalls >= _PATIENCE), Status.CONVERGED),
+            (new.trouble > _PATIENCE, Status.NO_DECREASE),
+        )
+        new = new._replace(progress=Progress(t + 1, epoch + 1, status))
+        return new, _info(grad_norm, 1 / (1 + state.damping), new.damping, data.count)
+
+
+def _smoothed(mean: Array, new: Array) -> Array:
+    return jnp.where(mean == 0, new, _SMOOTHING * mean + (1 - _SMOOTHING) * new)
+
+
+def _shrinkage(state: FastNewtonState, parts: Anatomy, loss: Array) -> dict[str, Array]:
+    """For each weight, a factor below 1 if the run has just begun and its outputs are far too large.
+
+    Steps would make such outputs cancel, and leave a network that is still at the wrong scale.
+    """
+    weights = {path: leaf for path, leaf in by_path(state.params).items() if path not in parts.held}
+    depth = max(1, sum(leaf.ndim > 1 for leaf in weights.values()))
+    due = (
+        (state.progress.steps < _SHRINKING_STEPS) & (state.curvature == 0) & (loss > _OVERSIZE * state.blank)
     )
+    factor = jnp.where(due & (state.blank > 0) & jnp.isfinite(loss), (state.blank / loss) ** (0.5 / depth), 1)
+    return dict.fromkeys(weights, lax.optimization_barrier(factor))
+
+
+def _settled(
+    state: FastNewtonState, moved: FastNewtonState, sound: Array, shrinkage: dict[str, Array]
+) -> FastNewtonState:
+    """`moved` with less damping; or a fresh start from the result, shrunk or else with more damping."""
+    shrinks, leaves = next(iter(shrinkage.values()), 1) < 1, by_path(state.average)
+    start = replaced(state.average, {path: factor * leaves[path] for path, factor in shrinkage.items()})
+    velocity, slope, curvature = optax.tree.zeros_like((state.velocity, state.slope, state.curvature))
+    back = state._replace(params=start, average=start, velocity=velocity, slope=slope, curvature=curvature)
+    back = back._replace(
+        damping=jnp.where(shrinks, state.damping, 4 * state.damping + 3),
+        trouble=jnp.where(shrinks, 0, state.trouble + 2),
+    )
+    moved = moved._replace(damping=_DROP * state.damping, trouble=jnp.maximum(state.trouble - 1, 0))
+    return optax.tree.where(sound & jnp.logical_not(shrinks), moved, back)
+
+
+def _info(grad_norm: Array, ratio: Array, damping: Array, size: Array) -> FastNewtonInfo:
+    # JSON has no NaN, which a step that is taken back would give.
+    return FastNewtonInfo(jnp.nan_to_num(grad_norm), jnp.nan_to_num(ratio), damping, size)

@@ -37,6 +37,7 @@ class FirstOrderInfo(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class _FirstOrder(Solver):
     default_limit = 500
+    advice = "try a lower learning rate (--lr)"
 
     lr: float
     decay: float = option(

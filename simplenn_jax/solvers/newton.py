@@ -155,7 +155,12 @@ class NewtonCG(Solver):
         return new, info
 
     def variants(self, model: Footprint, total: int) -> list[Solver]:
-        stores = self.Jacobian is None and not model.outside_sites and model.outputs <= _MOST_STORED_OUTPUTS
+        stores = (
+            self.Jacobian is None
+            and not model.outside_sites
+            and model.group == 1
+            and model.outputs <= _MOST_STORED_OUTPUTS
+        )
         forms = (
             [self.product]
             if self.product
@@ -175,6 +180,9 @@ class NewtonCG(Solver):
         longest = total + min(_USUAL_CG_STEPS, self.CGmax) * cost, total + self.CGmax * cost
         mend = "lower --GNsize, or use --product recomputed"
         return Demand(6, passes + 2 * extra, True, 4 * extra * model.factors, kept, longest, mend)
+
+    def revisions(self) -> dict[str, int]:
+        return {"the draw of patches for Kronecker factors": 2} if self.preconditioner else {}
 
     def first_lines(self, state: NewtonState) -> list[str]:
         return [f"initial f: {float(state.f):g}"]

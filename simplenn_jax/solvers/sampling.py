@@ -37,8 +37,8 @@ def shuffled_at(key: Array, epoch: Array, places: Array, total: int) -> Array:
         return jnp.where(places < total, ids.astype(jnp.int32), -1)
 
 
-def minibatch(data: Examples, key: Array, step: Array, size: int) -> Examples:
+def minibatch(data: Examples, key: Array, step: Array, size: int, *, group: int = 1) -> Examples:
     """The mini-batch of `step`, from 0. Each ceil(`data.total` / `size`) steps visit every instance once."""
     size = min(size, data.total)
     epoch, part = jnp.divmod(step, -(-data.total // size))
-    return take(data, shuffled_at(key, epoch, part * size + lax.iota(jnp.int32, size), data.total))
+    return take(data, shuffled_at(key, epoch, part * size + lax.iota(jnp.int32, size), data.total), group)

@@ -1,10 +1,12 @@
 """What the training loop asks of a solver."""
 
 import functools
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
 from simplenn_jax.base.compiling import hyperparameters
@@ -68,6 +70,8 @@ class Solver:
             cls.name = vars(cls).get("name", cls.__name__.lower())
             SOLVERS[cls.name] = cls
 
+    advice: ClassVar[str] = "check the scale of the pixels (--scale)"  # For a run that went wrong.
+
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> Any:
         """The first state: a NamedTuple of arrays and pytrees, with a field `progress`."""
         raise NotImplementedError
@@ -79,6 +83,10 @@ class Solver:
         """
         raise NotImplementedError
 
+    def stage(self, objective: Objective, state: Any, total: int) -> "Solver":
+        """The solver whose `step` runs until the current unit ends. A stage compiles once it is reached."""
+        return self
+
     def result(self, state: Any) -> PyTree:
         """The weights to return if training ends here."""
         return state.params
@@ -86,6 +94,10 @@ class Solver:
     def position(self, state: Any, total: int) -> float:
         """The units done so far with `total` instances, with their fraction."""
         return float(state.progress.iteration)
+
+    def own_limit(self, total: int) -> float:
+        """The units after which it ends by itself."""
+        return math.inf
 
     def sample_size(self, total: int) -> int:
         """The instances that it draws from the data at once: its mini-batch or subsample."""
@@ -97,6 +109,10 @@ class Solver:
     def variants(self, model: Footprint, total: int) -> list["Solver"]:
         """Itself with every open choice made, in each way that the memory plan may try, fastest first."""
         return [self]
+
+    def revisions(self) -> dict[str, int]:
+        """The parts of its method that have changed since format version 1, each with its number."""
+        return {}
 
     def upgraded(self, version: int, saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
         """The state, by key path, from a checkpoint of an older format `version` and from a first state."""
@@ -126,6 +142,8 @@ def as_solver(solver: Any) -> Solver:
         return SOLVERS[solver]()
     if isinstance(solver, Solver):
         return solver
+    if isinstance(solver, optax.GradientTransformation):
+        raise InputError("an optax transformation is no solver by itself; pass snn.Optax(transformation)")
     if isinstance(solver, type) or not (hasattr(solver, "init") and hasattr(solver, "step")):
         raise InputError(f"the solver must be a name or a Solver, such as FastNewton(), not {solver!r}")
     adopted: Any = object.__new__(_with_defaults(type(solver)))

@@ -32,13 +32,13 @@ _MESSAGES = {
     Status.RUNNING: "still running",
     Status.CONVERGED: "the gradient is zero to within rounding",
     Status.NO_DECREASE: "no step decreases f any more; float64 or a larger GNsize may go further",
-    Status.DIVERGED: "f is not finite, so the last finite model is kept; try a lower learning rate "
-    "(--lr), or check the scale of the data",
-    Status.ITERATION_LIMIT: "the limit of iterations or epochs was reached",
+    Status.DIVERGED: "f grew tenfold or is not finite, and the last finite model is kept; try a lower "
+    "learning rate (--lr), or check the scale of the data (--scale)",
+    Status.ITERATION_LIMIT: "the limit of iterations, epochs or steps was reached",
     Status.TIME_LIMIT: "the time limit was reached",
     Status.STOPPED: "the callback asked to stop",
     Status.INTERRUPTED: "interrupted; go on with --resume",
-    Status.OUT_OF_MEMORY: "out of memory; lower --memory or --bsize",
+    Status.OUT_OF_MEMORY: "out of memory; lower --memory or --chunk",
     Status.FAILED: "an error ended the run; once it is mended, go on with --resume",
 }
 

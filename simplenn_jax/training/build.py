@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -21,6 +20,7 @@ Arrays = tuple[np.ndarray, np.ndarray]
 def build_loop(
     settings: Settings,
     objective: Objective,
+    shapes: PyTree,
     start: Callable[[], tuple[PyTree, Array]],
     training: Arrays,
     validation: Arrays | None = None,
@@ -29,12 +29,12 @@ def build_loop(
 ) -> Loop:
     """Plan within the memory budget, or refuse; then place the checked arrays on the devices.
 
-    `start` gives the first weights and the key, and runs only once they are known to fit. `tested`
-    counts the test instances that the caller holds meanwhile.
+    `start` gives the first weights, of these `shapes`, and the key. It runs only once they are known
+    to fit. `tested` counts the test instances that the caller holds meanwhile.
     """
     model, x = model_of(objective), training[0]
     work = Workload(len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested)
-    plan = choose(settings, model, jax.eval_shape(start)[0], work)
+    plan = choose(settings, model, shapes, work)
     settings = plan.settings
     execution = execution_for(model, settings.chunk, settings.devices, settings.low_memory)
     data = distribute(execution, *training, scaling, settings.stream)

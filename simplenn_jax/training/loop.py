@@ -14,19 +14,25 @@ import numpy as np
 from jax import Array
 
 from simplenn_jax.base.compiling import executable
+from simplenn_jax.base.errors import warn
 from simplenn_jax.base.trees import PyTree
-from simplenn_jax.objective.examples import Examples
+from simplenn_jax.objective.examples import Examples, evenly
 from simplenn_jax.objective.execution import replicate
-from simplenn_jax.objective.objective import Objective, is_random
+from simplenn_jax.objective.objective import Objective, is_random, model_of
+from simplenn_jax.objective.statistics import with_statistics
 from simplenn_jax.objective.values import penalty, score
 from simplenn_jax.solvers.solver import Record, advance, start
 from simplenn_jax.solvers.status import Status, from_code
+from simplenn_jax.training import verdict
 from simplenn_jax.training.hosts import largest
 from simplenn_jax.training.observers import Observer, run_timed
 from simplenn_jax.training.plan import Plan
+from simplenn_jax.training.verdict import Measures
 
 # Within an epoch, the host looks at the clock about this often.
 _SEGMENT_SECONDS = 0.5
+# The outcome is judged on this many training instances.
+_JUDGED = 2048
 
 
 class Fit(NamedTuple):
@@ -47,13 +53,19 @@ class Logbook:
     best: PyTree  # The best weights on validation data, or the last recorded; at first the initial ones.
     f: float | None = None  # Of `best`, where it is known.
     merit: float | None = None  # Of `best`: its validation accuracy, or minus its validation loss.
+    best_iteration: int | None = None  # The record that `best` belongs to.
     seconds: float = 0.0  # Of training.
     history: list[Record] = dataclasses.field(default_factory=list)
 
 
-def _evaluate(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, Array, Array | None]:
-    loss, accuracy = score(objective, params, data)
-    return loss + penalty(objective, data, params), loss, accuracy
+def _evaluate(objective: Objective, params: PyTree, data: Examples) -> tuple[Array | None, ...]:
+    loss, accuracy, shares = score(objective, params, data)
+    return loss + penalty(objective, data, params), loss, accuracy, None if shares is None else shares.max()
+
+
+@functools.cache
+def _sampler(most: int) -> Callable[[Examples], Examples]:
+    return functools.partial(evenly, most=most)
 
 
 class Loop:
@@ -71,13 +83,15 @@ class Loop:
         self.settings, self.peak_bytes = plan.settings, plan.peak.total
         self.objective, self.solver, self.data, self.val = objective, plan.settings.solver, data, val
         self.mesh = data.execution.mesh
-        self.logbook = Logbook(jax.device_get(params))
+        self._initial = jax.device_get(params)
+        self.logbook = Logbook(self._initial)
+        self.doubts: list[str] = []  # What `finish` found wrong with the outcome.
         self.state: Any = None
         self.compile_seconds = 0.0
         key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
         bits = replicate(self.mesh, jax.random.key_data(key))
         self._key = jax.random.wrap_key_data(bits, impl=jax.random.key_impl(key))
-        self._step_seconds = math.inf
+        self._step_seconds, self._begun, self._timer = math.inf, False, run_timed
 
     def _compile(self, function: Callable[..., Any], *args: Any) -> Any:
         began = time.perf_counter()
@@ -86,7 +100,7 @@ class Loop:
         return program
 
     def _start_args(self) -> tuple[Any, ...]:
-        return self.solver, self.objective, replicate(self.mesh, self.logbook.best), self.data, self._key
+        return self.solver, self.objective, replicate(self.mesh, self._initial), self.data, self._key
 
     def state_shapes(self) -> Any:
         return self._compile(start, *self._start_args()).out_info
@@ -96,6 +110,15 @@ class Loop:
 
     def restore(self, state: Any, logbook: Logbook) -> None:
         self.state, self.logbook = replicate(self.mesh, state), logbook
+
+    def charge(self, seconds: float) -> None:
+        """Count work that was done for the run outside it."""
+        self.logbook.seconds += seconds
+
+    def change_option(self, flag: str, value: Any) -> None:
+        """Go on with another value of a solver's option. It is for the caller to know that the past agrees."""
+        self.settings = self.settings.with_flags({flag: value})
+        self.solver = self.settings.solver
 
     @property
     def steps(self) -> int:
@@ -107,33 +130,46 @@ class Loop:
 
     def run(self, observers: Sequence[Observer] = (), last_step: float = math.inf) -> Status:
         """Go on from `state`, or from the start, until the solver, a limit or an observer says stop."""
-        timer = functools.reduce(lambda inner, observer: observer.around(inner), observers, run_timed)
-        args = self._start_args()
-        first = self._compile(start, *args)
-        program = self._compile(
-            advance, self.solver, self.objective, first.out_info, self.data, self._key, np.int32(0)
-        )
-        for observer in observers:
-            observer.compiled(self)
-        if self.state is None:
-            self.state, self.logbook.seconds = timer(first, *args)
-        for observer in observers:
-            observer.begun(self)
+        self._timer = functools.reduce(lambda inner, observer: observer.around(inner), observers, run_timed)
+        if not self._begun:
+            self._begin(observers)
         while True:
             status, steps = self._decide(observers, last_step)
             if status != Status.RUNNING:
                 return status
             iteration, taken = self.iteration, self.steps
-            args = self.solver, self.objective, self.state, self.data, self._key, np.int32(steps)
-            (state, info), seconds = timer(program, *args)
+            stage = self.solver.stage(self.objective, self.state, self.data.total)
+            (state, info), seconds = self._timed(
+                advance, stage, self.objective, self.state, self.data, self._key, np.int32(steps)
+            )
             self._step_seconds = seconds / (int(state.progress.steps) - taken)
-            self.state, self.logbook.seconds = state, self.logbook.seconds + seconds
+            self.state = state
             for observer in observers:
                 observer.ticked(self)
             if from_code(state.progress.status) == Status.DIVERGED:
                 return Status.DIVERGED
             if self.iteration > iteration and not self._record(observers, info._asdict()):
                 return Status.DIVERGED
+
+    def _begin(self, observers: Sequence[Observer]) -> None:
+        stage = (
+            self.solver
+            if self.state is None
+            else self.solver.stage(self.objective, self.state, self.data.total)
+        )
+        self._compile(advance, stage, self.objective, self.state_shapes(), self.data, self._key, np.int32(0))
+        for observer in observers:
+            observer.compiled(self)
+        if self.state is None:
+            self.state, _ = self._timed(start, *self._start_args())
+        self._begun = True
+        for observer in observers:
+            observer.begun(self)
+
+    def _timed(self, function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+        result, seconds = self._timer(self._compile(function, *args), *args)
+        self.charge(seconds)
+        return result, seconds
 
     def _decide(self, observers: Sequence[Observer], last_step: float) -> tuple[Status, int]:
         """Whether to stop, and else how many steps to take next. Every process gets the same answer."""
@@ -149,16 +185,36 @@ class Loop:
         place, fewest = largest(list(Status).index(status), -steps)
         return list(Status)[place], -fewest
 
-    def _score(self, params: PyTree, data: Examples) -> list[float | None]:
-        args = self.objective, params, data
-        return [None if value is None else float(value) for value in self._compile(_evaluate, *args)(*args)]
+    def _sample(self, most: int | None) -> Examples:
+        small = most is None or self.data.total <= most
+        return self.data if small else self._compile(_sampler(most), self.data)(self.data)
+
+    def _measure(self, params: PyTree, data: Examples) -> Measures:
+        # Mirroring belongs to prediction, and is no part of f.
+        objective = self.objective if data is self.val else dataclasses.replace(self.objective, mirror=False)
+        found = self._compile(_evaluate, objective, params, data)(objective, params, data)
+        return Measures._make(None if value is None else float(value) for value in found)
+
+    def _completed(self, params: PyTree) -> tuple[PyTree, float]:
+        """`params` with running statistics that belong to them, and the seconds that took."""
+        if model_of(self.objective).group == 1:
+            return params, 0.0
+        args = self.objective, params, self.data, self._key
+        return run_timed(self._compile(with_statistics, *args), *args)
 
     def _record(self, observers: Sequence[Observer], info: dict[str, Array]) -> bool:
         """Add a line to the history and keep the best weights; or return False if f is not finite."""
-        params, logbook = self.solver.result(self.state), self.logbook
+        logbook, (params, seconds) = self.logbook, self._completed(self.solver.result(self.state))
+        self.charge(seconds)
         values = {name.rstrip("_"): value.item() for name, value in info.items()}
-        f = values.pop("f") if "f" in values else self._score(params, self.data)[0]
-        if f is None or not math.isfinite(f):
+        # A solver's own f is under that step's dropout and augmentation.
+        exact = "f" not in values or not is_random(self.objective)
+        f = (
+            values.pop("f")
+            if "f" in values
+            else self._measure(params, self._sample(self.settings.f_sample)).f
+        )
+        if not math.isfinite(f):
             return False
         record: Record = {
             "iteration": len(logbook.history) + 1,
@@ -168,14 +224,14 @@ class Loop:
         }
         merit = None
         if self.val is not None:
-            _, loss, record["val_accuracy"] = self._score(params, self.val)
+            _, loss, record["val_accuracy"], _ = self._measure(params, self.val)
             if record["val_accuracy"] is None:
                 record["val_loss"] = loss
-            merit = -(loss or 0.0) if record["val_accuracy"] is None else record["val_accuracy"]
+            merit = -loss if record["val_accuracy"] is None else record["val_accuracy"]
         host = jax.device_get(params)
         if merit is None or logbook.merit is None or merit > logbook.merit:
-            # Newton's own f is under that iteration's dropout and augmentation.
-            logbook.best, logbook.merit, logbook.f = host, merit, None if is_random(self.objective) else f
+            logbook.best, logbook.merit, logbook.f = host, merit, f if exact else None
+            logbook.best_iteration = record["iteration"]
         checksum = zlib.crc32(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(host)))
         logbook.history.append(record | values | {"steps": self.steps, "params_crc32": checksum})
         for observer in observers:
@@ -190,13 +246,31 @@ class Loop:
             status = Status.DIVERGED
         for observer in observers:
             observer.ended(self)
-        f = self._score(replicate(self.mesh, logbook.best), self.data)[0] if logbook.f is None else logbook.f
+        best = replicate(self.mesh, logbook.best)
+        f = self._measure(best, self._sample(self.settings.f_sample)).f if logbook.f is None else logbook.f
+        if logbook.history and not status.failed:
+            status = self._judged(status, best)
         params = jax.tree.map(jnp.asarray, logbook.best)
-        return Fit(
-            params,
-            logbook.history,
-            status,
-            math.nan if f is None else f,
-            logbook.seconds,
-            self.compile_seconds,
+        return Fit(params, logbook.history, status, f, logbook.seconds, self.compile_seconds)
+
+    def _judged(self, status: Status, best: PyTree) -> Status:
+        """Warn of an outcome that is of no use. The status changes only if f grew tenfold."""
+        sample, history = self._sample(self.settings.f_sample or _JUDGED), self.logbook.history
+        first = self._measure(self._completed(replicate(self.mesh, self._initial))[0], sample)
+        if history[-1]["f"] > verdict.DIVERGENCE * first.f > 0:
+            return Status.DIVERGED
+        found = self._measure(best, sample)
+        doubt = verdict.doubt(
+            first, found, int(sample.count), self.steps, self.objective.C, self.solver.advice
         )
+        if not doubt and self.val is not None and found.accuracy is not None:
+            _, _, accuracy, commonest = self._measure(best, self.val)
+            doubt = verdict.on_other_data("validation", accuracy, commonest, self.val.total)
+        self.add_doubt(doubt)
+        return status
+
+    def add_doubt(self, doubt: str | None) -> None:
+        """Only the first is said, because the others follow from it."""
+        if doubt and not self.doubts:
+            self.doubts.append(doubt)
+            warn(doubt)

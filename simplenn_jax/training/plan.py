@@ -55,6 +55,7 @@ def candidates(settings: Settings, model: Predictor, params: PyTree, work: Workl
     costs = footprint(model, params, jax.ShapeDtypeStruct(work.shape, work.dtype))
     mesh, best, _ = execution_for(model, settings.chunk, settings.devices)
     chunks = [best >> halvings for halvings in range(1 if settings.chunk else best.bit_length())]
+    chunks = [chunk for chunk in chunks if chunk % model.group == 0]
     streams = sorted({settings.stream, settings.stream or jax.default_backend() != "cpu"})
     variants, plans = settings.solver.variants(costs, work.instances), []
     for stream, sizes, solver in itertools.product(streams, (chunks[:2], chunks[2:]), variants):

@@ -28,11 +28,20 @@ class Settings:
     time_max: float | None = option(None, "Stop after this many seconds of training.")
     loss: str = option("mse", "mse (default) or cross-entropy.")
     C: float = option(0.01, "The regulariser is |weights|^2 / (2 C l); inf drops it. Default 0.01.")
+    smoothing: float = option(0.0, "Label smoothing: the share of a label that is spread over all classes.")
+    group: int = option(32, "Images that share statistics in batch normalisation. Default 32.")
     seed: int = option(0, "Default 0.")
     float64: bool = option(False, "Compute in float64.")
+    bfloat16: bool = option(False, "Multiply in bfloat16, with weights and sums in float32.")
     scale: float | None = option(None, "Divide pixels by this. Default 255 for 8-bit images.")
+    channel_mean: bool = option(False, "Subtract each channel's mean, and not the mean image.")
     flip: bool = option(False, "Augment: mirror half the images.")
     shift: int = option(0, "Augment: move each image by up to this many pixels.")
+    reflect: bool = option(False, "Fill the gap that a shift leaves with the image's reflection, not zeros.")
+    mirror: bool = option(
+        False, "Predict from both an image and its mirror image, which takes twice as long."
+    )
+    f_sample: int | None = option(None, "Estimate each epoch's f from this many images. Default: all.")
     chunk: int | None = option(
         None, "The chunk size. For a solver without mini-batches, --bsize sets it too."
     )
@@ -49,6 +58,12 @@ class Settings:
         object.__setattr__(self, "solver", as_solver(self.solver))
         check_choice("loss", self.loss, LOSSES)
         check_real("C", self.C, "(0, inf]")
+        check_real("smoothing", self.smoothing, "[0, 1)")
+        check_int("group", self.group, least=2)
+        if self.float64 and self.bfloat16:
+            raise InputError("--bfloat16 and --float64 exclude each other")
+        if self.f_sample is not None:
+            check_int("f_sample", self.f_sample)
         check_int("seed", self.seed, least=0)
         check_int("shift", self.shift, least=0)
         check_int("the number of iterations or epochs", self.limit, least=0)
@@ -79,8 +94,17 @@ class Settings:
     def objective(self, net: Network) -> Objective:
         if self.shift >= min(net.input_shape[:2]):
             raise InputError(f"a shift of {self.shift} moves images of shape {net.input_shape} out of sight")
-        augment = Augment(self.flip, self.shift) if self.flip or self.shift else None
-        return Objective(net, self.loss, self.C, augment=augment)
+        augment = Augment(self.flip, self.shift, self.reflect) if self.flip or self.shift else None
+        return Objective(
+            net,
+            self.loss,
+            self.C,
+            augment=augment,
+            smoothing=self.smoothing,
+            group=self.group,
+            mirror=self.mirror,
+            bfloat16=self.bfloat16,
+        )
 
     def with_flags(self, given: Mapping[str, Any]) -> "Settings":
         """These settings, changed by typed flags. `steps` stands for the limit; inputs are passed over."""
@@ -120,11 +144,15 @@ def setting_flags() -> dict[str, Flag]:
     return {name: flag for holder in holders for name, flag in flags_declared(holder).items()}
 
 
-def keyword_settings(solver: Solver | str, options: Mapping[str, Any]) -> Settings:
-    """From the keywords of a Python call."""
-    flags, solver = dict(options), as_solver(solver)
+def keyword_flags(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of a Python call, as flags."""
+    flags = dict(options)
     if flags.pop("matrix_free", False):  # The released keyword for --Jacobian 0.
         flags["Jacobian"] = 0
     for name in flags:
         check_choice("option", name, ["steps", *setting_flags()])
-    return Settings(solver).with_flags(flags)
+    return flags
+
+
+def keyword_settings(solver: Solver | str, options: Mapping[str, Any]) -> Settings:
+    return Settings(as_solver(solver)).with_flags(keyword_flags(options))

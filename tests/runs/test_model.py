@@ -62,7 +62,7 @@ def test_files_that_are_not_our_models_are_refused(model, tmp_path, monkeypatch)
         snn.load_model(path)
 
 
-@pytest.mark.filterwarnings("ignore:the last bits may differ")
+@pytest.mark.filterwarnings("ignore:the bits may differ")
 @pytest.mark.parametrize("name", ["newton", "fast-newton", "sgd", "adam"])
 def test_a_run_folder_of_format_version_1_opens_and_resumes(cli, tmp_path, name):
     shutil.copytree(VERSION_1 / name, tmp_path / "run")

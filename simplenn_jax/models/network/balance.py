@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from simplenn_jax.models.network.layer import Layer, PyTree, Weights
+from simplenn_jax.models.network.layer import Layer, PyTree
 from simplenn_jax.models.network.layers.conv import Conv
 from simplenn_jax.models.network.layers.dense import Dense
 
@@ -38,13 +38,20 @@ def balanced(layers: Sequence[Layer], params: PyTree, *others: PyTree) -> Sequen
     """`params` with each channel's two norms brought halfway together, and `others` rescaled alike."""
     trees = [list(tree) for tree in (params, *others)]
     for first, second in _pairs(layers):
-        (kernel, bias), following = trees[0][first], trees[0][second].kernel
-        incoming = jnp.sum(kernel.reshape(-1, len(bias)) ** 2, 0) + bias**2
-        outgoing = jnp.sum(_by_input_channel(following, len(bias)) ** 2, (0, 2))
-        scale = jnp.clip(((outgoing + 1e-8) / (incoming + 1e-8)) ** (1 / 8), 1 / _MOST, _MOST)
+        (kernel, bias), following = trees[0][first], trees[0][second][0]
+        channels = kernel.shape[-1]
+        incoming = jnp.sum(kernel.reshape(-1, channels) ** 2, 0) + (0 if bias is None else bias**2)
+        outgoing = jnp.sum(_by_input_channel(following, channels) ** 2, (0, 2))
+        alive = (incoming > 0) & (outgoing > 0)
+        scale = lax.optimization_barrier(
+            jnp.where(alive, jnp.clip((outgoing / incoming) ** (1 / 8), 1 / _MOST, _MOST), 1)
+        )
         for tree in trees:
             (kernel, bias), (following, its_bias) = tree[first], tree[second]
-            shrunk = _by_input_channel(following, len(bias)) / scale[None, :, None]
-            tree[first] = Weights(kernel * jnp.broadcast_to(scale, kernel.shape), bias * scale)
-            tree[second] = Weights(shrunk.reshape(following.shape), its_bias)
+            shrunk = _by_input_channel(following, channels) / scale[None, :, None]
+            tree[first] = (
+                kernel * jnp.broadcast_to(scale, kernel.shape),
+                None if bias is None else bias * scale,
+            )
+            tree[second] = shrunk.reshape(following.shape), its_bias
     return [jax.tree.unflatten(jax.tree.structure(params), jax.tree.leaves(tree)) for tree in trees]

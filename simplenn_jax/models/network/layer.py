@@ -24,7 +24,7 @@ _BUILT_IN: set[str] = set()
 
 class Weights(NamedTuple):
     kernel: Array
-    bias: Array
+    bias: Any  # None in a layer without one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +70,15 @@ class Layer:
     @property
     def is_random(self) -> bool:
         return False
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether instances affect one another in training, within the groups of `run.group`."""
+        return False
+
+    def fitted(self, params: PyTree, x: Any) -> PyTree:
+        """Its first weights, where they depend on a sample `x` of its inputs."""
+        return params
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +158,11 @@ def prepare_all(layers: Sequence[Layer], params: Sequence[PyTree], shape: Shape)
 class Pass:
     """One forward pass while it is traced. `keys` holds a key an instance in training, else None."""
 
-    def __init__(self, keys: Array | None = None, visit: Visit = just_apply) -> None:
+    def __init__(self, keys: Array | None = None, visit: Visit = just_apply, group: int = 1) -> None:
+        self.group = None if keys is None else group
+        self.state: dict[
+            int, Array | None
+        ] = {}  # By the id of each leaf that is no weight: what was measured.
         self._keys, self._visit = keys, visit
         self._draws = 0
         self._counts: collections.Counter[str] = collections.Counter()
@@ -166,6 +179,14 @@ class Pass:
     def visit(self, layer: WeightedLayer, weights: PyTree, x: Array) -> Array:
         """The linear part of a weighted layer."""
         return (self._visit if layer._is_site else just_apply)(self.scope, layer, weights, x)
+
+    def hold(self, leaves: PyTree) -> None:
+        """Marks parameters as state, which no solver moves and no regulariser counts."""
+        self.state |= dict.fromkeys(map(id, jax.tree.leaves(leaves)))
+
+    def measure(self, leaves: Sequence[Array], values: Sequence[Array]) -> None:
+        """Gives running statistics their value for each instance."""
+        self.state |= zip(map(id, leaves), values, strict=True)
 
     def fresh_keys(self) -> Array | None:
         if self._keys is None:

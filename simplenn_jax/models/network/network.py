@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.compiling import call, fixed_numerics
 from simplenn_jax.base.errors import InputError, check_int
-from simplenn_jax.base.trees import count, dtype_of
+from simplenn_jax.base.trees import by_path, count, dtype_of
 from simplenn_jax.models.network.balance import balanced
 from simplenn_jax.models.network.layer import (
     Layer,
@@ -33,6 +34,7 @@ class Network(Predictor):
 
     input_shape: Shape
     layers: tuple[Layer, ...]
+    _group: int = dataclasses.field(default=32, kw_only=True, repr=False)  # `Objective` sets it.
 
     def __post_init__(self) -> None:
         if not isinstance(self.input_shape, tuple | list) or len(self.input_shape) != 3:
@@ -71,9 +73,33 @@ class Network(Predictor):
     def scores(
         self, prepared: PyTree, x: Array, keys: Array | None = None, visit: Visit = just_apply
     ) -> Array:
+        return self._through(prepared, x, Pass(keys, visit, self._group))
+
+    def _through(self, prepared: PyTree, x: Array, run: Pass) -> Array:
         end = len(self.layers) - isinstance(self.layers[-1], Softmax)
         with jax.named_scope("feedforward"):
-            return Pass(keys, visit).through(self.layers[:end], prepared[:end], x)
+            return run.through(self.layers[:end], prepared[:end], x)
+
+    def statistics(self, prepared: PyTree, x: Array, keys: Array | None) -> dict[str, Array]:
+        return {path: value for path, value in self._state(prepared, x, keys).items() if value is not None}
+
+    def held(self, prepared: PyTree, x: Any) -> Collection[str]:
+        paths: list[str] = []
+        jax.eval_shape(lambda prepared, x: paths.extend(self._state(prepared, x, None)), prepared, x)
+        return paths
+
+    def _state(self, prepared: PyTree, x: Array, keys: Array | None) -> dict[str, Any]:
+        self._through(prepared, x, run := Pass(keys, group=self._group))
+        return {
+            path: run.state[id(leaf)] for path, leaf in by_path(prepared).items() if id(leaf) in run.state
+        }
+
+    @property
+    def group(self) -> int:
+        return self._group if any(layer.is_grouped for layer in self.layers) else 1
+
+    def in_groups(self, size: int) -> Predictor:
+        return self if self.group in (1, size) else dataclasses.replace(self, _group=size)
 
     def output_shape(self, params: PyTree, x: Any) -> Shape:
         if tuple(x.shape[1:]) != self.input_shape:
@@ -91,7 +117,7 @@ class Network(Predictor):
 
     @property
     def is_random(self) -> bool:
-        return any(layer.is_random for layer in self.layers)
+        return self.group > 1 or any(layer.is_random for layer in self.layers)
 
     def chunk_size(self, cpu: bool) -> int:
         """Activations that fit a core's cache, or enough of them to fill an accelerator."""
@@ -106,14 +132,32 @@ class Network(Predictor):
         return balanced(self.layers, params, *others)
 
 
-@functools.partial(jax.jit, static_argnames=("net", "dtype"))
-def init_params(key: Array, net: Network, dtype: Any = None) -> PyTree:
-    """Normal kernels of variance 2 / fan-in and zero biases, as a tuple with an entry a layer.
+@functools.lru_cache(maxsize=32)
+def _drawing(net: Network, dtype: Any) -> Callable[[Array], PyTree]:
+    return lambda key: init_all(net.layers, key, net.input_shape, dtype)
 
-    The dtype is float32, or float64 where JAX has that enabled.
+
+def init_params(key: Array, net: Network, dtype: Any = None, *, images: Any = None) -> PyTree:
+    """Normal kernels of variance 2 / fan-in and zero biases, as a tuple with an entry per layer.
+
+    The dtype is float32, or float64 where JAX has that enabled. A `Whiten` layer is fitted to `images`,
+    which are some training images as the network will see them.
     """
+    params = list(call(_drawing(net, dtype or jnp.result_type(float)), key, once=True))
+    for place, layer in enumerate(net.layers if images is not None else ()):
+        if type(layer).fitted is not Layer.fitted:
+            net.output_shape(params, images)
+            before, x = net.layers[:place], np.asarray(images, dtype_of(params))
+            params[place] = layer.fitted(
+                params[place], np.asarray(_output(before, params[:place], x) if place else x)
+            )
+    return tuple(params)
+
+
+@functools.partial(jax.jit, static_argnames="layers")
+def _output(layers: tuple[Layer, ...], params: PyTree, x: Array) -> Array:
     with fixed_numerics():
-        return init_all(net.layers, key, net.input_shape, dtype or jnp.result_type(float))
+        return Pass().through(layers, prepare_all(layers, params, x.shape[1:]), x)
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,4 +1,4 @@
-"""simpleNN's named networks."""
+"""The named networks: simpleNN's, and the Swift family."""
 
 from simplenn_jax.base.errors import check_choice
 from simplenn_jax.models.network.layer import Layer, Shape
@@ -7,6 +7,7 @@ from simplenn_jax.models.network.layers.conv import Conv
 from simplenn_jax.models.network.layers.dense import Dense
 from simplenn_jax.models.network.layers.pooling import MaxPool
 from simplenn_jax.models.network.network import Network
+from simplenn_jax.models.network.swift import SIZES, swift
 
 
 def _vgg(*depths: int) -> list[list[int]]:
@@ -14,7 +15,7 @@ def _vgg(*depths: int) -> list[list[int]]:
 
 
 # The first filter's size; the channels of the convolutions before each pool; the hidden dense layers.
-PRESETS: dict[str, tuple[int, list[list[int]], list[int]]] = {
+_CLASSIC: dict[str, tuple[int, list[list[int]], list[int]]] = {
     "CNN_4layers": (5, [[32], [64], [64]], []),
     "CNN_7layers": (5, [[32, 32], [64, 64], [64, 128]], []),
     "VGG11": (3, _vgg(1, 1, 2, 2, 2), [4096, 4096]),
@@ -22,12 +23,15 @@ PRESETS: dict[str, tuple[int, list[list[int]], list[int]]] = {
     "VGG16": (3, _vgg(2, 2, 3, 3, 3), [4096, 4096]),
     "VGG19": (3, _vgg(2, 2, 4, 4, 4), [4096, 4096]),
 }
+PRESETS = (*_CLASSIC, *SIZES)
 
 
 def preset(name: str, input_shape: Shape, classes: int = 10) -> Network:
-    """CNN_4layers, CNN_7layers, VGG11, VGG13, VGG16 or VGG19 for images of `input_shape`."""
+    """CNN_4layers, CNN_7layers, VGG11, VGG13, VGG16, VGG19, or Swift0 to Swift6, for images of `input_shape`."""
     check_choice("network", name, PRESETS)
-    first, blocks, hidden = PRESETS[name]
+    if name in SIZES:
+        return swift(name, Network(input_shape, (Dense(classes),)).input_shape, classes)
+    first, blocks, hidden = _CLASSIC[name]
     layers: list[Layer] = []
     for block in blocks:
         for channels in block:

@@ -11,9 +11,13 @@ from typing import Any
 
 import jax
 
+from simplenn_jax.base.machine import processor
 from simplenn_jax.base.options import flag_values, with_values
 from simplenn_jax.data.dataset import Dataset, sha256
+from simplenn_jax.models.network.description import build, describe
+from simplenn_jax.objective.objective import model_of
 from simplenn_jax.runs.folder.files import read_if_there
+from simplenn_jax.runs.formats.storage import FORMAT_VERSION
 from simplenn_jax.solvers.solver import SOLVERS
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.settings import Settings
@@ -26,14 +30,6 @@ def describe_data(data: Dataset) -> dict[str, Any]:
     return {"sha256": sha256(data), "count": len(data), "source": data.source}
 
 
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next(
-        (line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine()
-    )
-
-
 def environment() -> dict[str, Any]:
     """What can change the bits of a run besides its settings and data."""
     versions = {
@@ -42,7 +38,7 @@ def environment() -> dict[str, Any]:
     device = jax.devices()[0]
     devices = {
         "platform": device.platform,
-        "kind": _processor() if device.platform == "cpu" else device.device_kind,
+        "kind": processor().name if device.platform == "cpu" else device.device_kind,
         "processes": jax.process_count(),
         "matmul_precision": jax.config.values["jax_default_matmul_precision"] or "highest",
         "xla_flags": sorted(os.environ.get("XLA_FLAGS", "").split()),
@@ -53,15 +49,26 @@ def environment() -> dict[str, Any]:
 def describe_loop(loop: Loop, **inputs: Any) -> dict[str, Any]:
     """The content of config.json, as it reads back."""
     settings = loop.settings.flags() | {"devices": loop.mesh.size}
-    config = {"settings": settings, **inputs, "predicted_peak_bytes": loop.peak_bytes, **environment()}
+    revisions = loop.solver.revisions()
+    if loop.objective.augment is not None and model_of(loop.objective).is_random:
+        revisions["the draw of dropout beside augmentation"] = 2
+    config = {
+        "settings": settings,
+        **inputs,
+        "revisions": revisions,
+        "predicted_peak_bytes": loop.peak_bytes,
+        **environment(),
+    }
     return json.loads(json.dumps(config))
 
 
 def read_record(folder: Path, name: str) -> dict[str, Any] | None:
-    """config.json or result.json. A setting that is newer than the run had its default there."""
+    """config.json or result.json. An option that is newer than the run had its default there."""
     record = read_if_there(folder, name)
     if record is not None and record["settings"]["solver"] in SOLVERS:
         record["settings"] = Settings(record["settings"]["solver"]).flags() | record["settings"]
+    if record is not None and record.get("network") and record["format_version"] < FORMAT_VERSION:
+        record["network"] = describe(build(record["network"]))
     return record
 
 
@@ -109,4 +116,9 @@ def changes_of_run(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 def changes_of_machine(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     versions = _changes("the version of", old["versions"], new["versions"])
     products = _changes("the setting", {"low_memory": old["settings"]["low_memory"]}, new["settings"])
-    return versions + products + _changes("the device's", old["devices"], new["devices"])
+    revised = [
+        f"{part} has been revised since"
+        for part, number in new["revisions"].items()
+        if old.get("revisions", {}).get(part, 1) != number
+    ]
+    return revised + versions + products + _changes("the device's", old["devices"], new["devices"])

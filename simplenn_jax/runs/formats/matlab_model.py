@@ -141,7 +141,7 @@ def dump(net: Network, params: PyTree, labels: np.ndarray, preprocessing: Prepro
             weights.append(_swap_rows_and_columns(pair.kernel, shape).T)
         else:
             continue
-        biases.append(pair.bias[:, None])
+        biases.append(np.zeros_like(weights[-1][:, :1]) if pair.bias is None else pair.bias[:, None])
         inputs += [shape] if len(shape) == 3 else []
     padding = 2 * np.array(config["wd_pad_added"])
     model: dict[str, Any] = {key: _column(values) for key, values in config.items() if key != "LF"}

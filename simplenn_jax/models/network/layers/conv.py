@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from simplenn_jax.base.errors import check_int
+from simplenn_jax.base.errors import check_int, check_switch
 from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
 from simplenn_jax.kernels.windows import MAX_WINDOW, padding_and_phiZ, window_counts, won
 from simplenn_jax.models.network.layer import (
@@ -27,18 +27,20 @@ from simplenn_jax.models.network.layers.pooling import MaxPool
 
 @dataclasses.dataclass(frozen=True)
 class Conv(WeightedLayer, kind="conv"):
-    """`channels` filters of size x size, with a bias. The kernel is (row, column, in, out)."""
+    """`channels` filters of size x size, and if `bias` a bias. The kernel is (row, column, in, out)."""
 
     channels: int
     size: int
     stride: int = 1
     padding: int = 0
+    bias: bool = dataclasses.field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         check_int("channels", self.channels)
         check_int("size", self.size, most=MAX_WINDOW)
         check_int("stride", self.stride)
         check_int("padding", self.padding, least=0)
+        check_switch("bias", self.bias)
 
     @property
     def geometry(self) -> Geometry:
@@ -52,7 +54,8 @@ class Conv(WeightedLayer, kind="conv"):
         return 2 * math.prod(self.output_shape(shape)) * self.size**2 * shape[-1]
 
     def init(self, key: Array, shape: Shape, dtype: Any) -> Weights:
-        return he_normal(key, (self.size, self.size, shape[-1], self.channels), dtype)
+        weights = he_normal(key, (self.size, self.size, shape[-1], self.channels), dtype)
+        return weights if self.bias else weights._replace(bias=None)
 
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
         kernel = prepared_kernel(weights[0], self.geometry)
@@ -93,7 +96,9 @@ class _FusedConv(Conv):
         return Geometry(self.size, self.stride, self.padding, self.pool)
 
     def prepare(self, params: Weights, shape: Shape) -> Weights:
-        return jax.tree.structure(params).unflatten([prepared_kernel(params[0], self.geometry), params[1]])
+        return jax.tree.map(
+            lambda leaf: prepared_kernel(leaf, self.geometry) if leaf.ndim == 4 else leaf, params
+        )
 
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
         return convolve(*weights, x, winners, self.geometry)

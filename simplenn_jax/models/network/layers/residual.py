@@ -49,6 +49,10 @@ class Residual(Layer, kind="residual"):
     def is_random(self) -> bool:
         return any(layer.is_random for layer in self.layers)
 
+    @property
+    def is_grouped(self) -> bool:
+        return any(layer.is_grouped for layer in self.layers)
+
     def output_shape(self, shape: Shape) -> Shape:
         return shapes_through(self._branches(shape)[1], shape)[-1]
 
@@ -58,7 +62,7 @@ class Residual(Layer, kind="residual"):
 
     def init(self, key: Array, shape: Shape, dtype: Any) -> PyTree:
         pairs = zip(self._branches(shape), jax.random.split(key), strict=True)
-        return tuple(init_all(branch, own, shape, dtype) for branch, own in pairs)
+        return tuple(init_all(branch, part, shape, dtype) for branch, part in pairs)
 
     def prepare(self, params: PyTree, shape: Shape) -> PyTree:
         pairs = zip(self._branches(shape), params, strict=True)

@@ -1,0 +1,121 @@
+"""The rules by which `auto` chooses. They see the training data, the budget and the machine, and no more."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+
+from simplenn_jax.data.dataset import Dataset, required_labels
+from simplenn_jax.models.network.layer import with_shapes
+from simplenn_jax.models.network.network import Network
+from simplenn_jax.models.network.swift import SIZES, swift
+from simplenn_jax.runs.auto.speed import Speed
+from simplenn_jax.runs.auto.symmetry import mirroring_suits
+
+DEFAULT_SECONDS = 60.0
+# docs/auto.md gives the reason for each of these.
+_EFFICIENCY, _LEAST_GAIN = 0.6, 1.15
+_LEAST_IMAGES, _IMAGES_GROWTH = 30_000, 1.45
+_MOST_EPOCHS, _LEAST_STEPS = 100, 300
+_SHIFT_EPOCHS, _F_SAMPLE = 4, 512
+
+
+class Choice(NamedTuple):
+    flag: str
+    value: Any
+    reason: str
+
+
+def most_steps(instances: int, batch: int) -> int:
+    """Beyond this many steps, more time does not help."""
+    return max(_MOST_EPOCHS * math.ceil(instances / batch), _LEAST_STEPS)
+
+
+def images_within(net: Network, gflop: float) -> float:
+    """About how many images a budget of arithmetic trains on. A gradient is three forward passes."""
+    return (
+        _EFFICIENCY
+        * gflop
+        * 1e9
+        / (3 * sum(layer.flops(shape) for layer, shape in with_shapes(net.layers, net.input_shape)))
+    )
+
+
+def size_for(data: Dataset, classes: int, gflop: float) -> Choice:
+    """The largest preset that sees enough images, and that the data can make use of."""
+    names = list(SIZES)[: 3 + max(0, int(math.log(len(data) / 250, 4)))]
+    seen = {name: images_within(swift(name, data.dim, classes), gflop) for name in names}
+    enough = [name for level, name in enumerate(names) if seen[name] >= _LEAST_IMAGES * _IMAGES_GROWTH**level]
+    name = enough[-1] if enough else names[0]
+    if name == names[-1] != list(SIZES)[-1]:
+        return Choice("net", name, f"a larger one would not help on {len(data)} images")
+    return Choice(
+        "net", name, f"the largest that can be trained well in the time, on about {seen[name]:,.0f} images"
+    )
+
+
+def choices(
+    data: Dataset, classes: int, given: Mapping[str, Any], speed: Speed, net: Network | None
+) -> list[Choice]:
+    """For each flag that is not `given`. `net` is the user's network, if there is one."""
+    made: dict[str, Choice] = {}
+
+    def value(flag: str) -> Any:
+        return given[flag] if flag in given else made[flag].value
+
+    def rules() -> Iterator[Choice]:
+        yield Choice("time_max", DEFAULT_SECONDS, "the default budget")
+        yield Choice("solver", "fast-newton", "it needs no tuning")
+        yield Choice("loss", "cross-entropy", "it learns fastest, above all with many classes")
+        yield Choice("smoothing", 0.1, "it keeps the model from fitting single labels")
+        yield Choice(
+            "C",
+            max(1.0, round(50_000 / len(data), 1)),
+            "a light regulariser, as strong for a small set as for 50,000",
+        )
+        yield Choice("channel_mean", True, "a mean image would move with each flip and shift")
+        yield Choice("f_sample", _F_SAMPLE, "the exact f would take a third of each epoch")
+
+        gain = (speed.bfloat16 or 0) / speed.float32
+        if speed.bfloat16 is None or given.get("float64"):
+            yield Choice("bfloat16", False, "this run has no hardware that multiplies in it")
+        else:
+            yield Choice("bfloat16", gain >= _LEAST_GAIN, f"its products run {gain:.2f} times as fast here")
+        devices = given.get("devices") or jax.device_count()
+        devices = len(devices) if isinstance(devices, tuple) else devices
+        gflop = (
+            value("time_max")
+            * devices
+            * speed.float32
+            * (math.sqrt(gain) if value("bfloat16") and gain else 1)
+        )
+
+        share = 32 if jax.default_backend() == "cpu" else 512
+        batch = min(max(128, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
+        if value("solver") == "fast-newton":
+            yield Choice(
+                "first_batch", batch, "enough to keep the devices busy, with several steps per epoch"
+            )
+            batch = value("first_batch")
+        yield Choice(
+            "group", min(max(batch // devices, 8), share), "one device's chunk shares its statistics"
+        )
+
+        if net is None:
+            yield size_for(data, classes, gflop)
+        epochs = images_within(net or swift(value("net"), data.dim, classes), gflop) / len(data)
+        if "flip" not in given:
+            yield Choice("flip", *mirroring_suits(data.images, required_labels(data)))
+        yield Choice("mirror", value("flip"), "it helps exactly where flips do")
+        if epochs < _SHIFT_EPOCHS or min(data.dim[:2]) < 8:
+            yield Choice("shift", 0, "too few epochs or pixels to gain from it")
+        else:
+            yield Choice("shift", max(1, round(min(data.dim[:2]) / 16)), "each image is seen many times")
+        if value("shift"):
+            yield Choice("reflect", True, "a shift then leaves no edge")
+
+    for choice in rules():
+        if choice.flag not in given:
+            made[choice.flag] = choice
+    return list(made.values())

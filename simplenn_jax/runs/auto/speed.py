@@ -1,0 +1,48 @@
+"""How fast this machine multiplies. It is measured once, so that one command keeps choosing one network."""
+
+import contextlib
+import hashlib
+import json
+from typing import NamedTuple
+
+import jax
+
+from simplenn_jax.base.machine import cache_folder, processor, usable_cores
+from simplenn_jax.objective.execution import mesh_of
+from simplenn_jax.runs.formats.storage import write_atomically
+from simplenn_jax.training.hosts import from_leader
+from simplenn_jax.training.machine_rate import layer_rate
+
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+
+
+class Speed(NamedTuple):
+    """GFLOP/s of one device, in the products of a convolution, while all devices work."""
+
+    float32: float
+    bfloat16: float | None  # None unless the hardware multiplies in it.
+
+
+def multiplies_in_bfloat16() -> bool:
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return not _BFLOAT16_FLAGS.isdisjoint(processor().flags)
+    return device.platform == "tpu" or float(str(getattr(device, "compute_capability", "0"))[:3]) >= 8
+
+
+def _remembered() -> Speed:
+    devices = tuple(jax.local_devices())
+    machine = processor().name, usable_cores(), devices[0].device_kind, len(devices), jax.__version__
+    file = cache_folder() / f"speed-{hashlib.sha256(repr(machine).encode()).hexdigest()[:16]}.json"
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return Speed(*json.loads(file.read_bytes()))
+    mesh = mesh_of(devices)
+    speed = Speed(layer_rate(mesh, False), layer_rate(mesh, True) if multiplies_in_bfloat16() else None)
+    with contextlib.suppress(OSError):  # Without a cache it is measured each time.
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, json.dumps(speed).encode())
+    return speed
+
+
+def machine_speed() -> Speed:
+    return Speed(*from_leader(_remembered))

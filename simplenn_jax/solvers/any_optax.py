@@ -1,0 +1,97 @@
+"""Any optax gradient transformation as a solver."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from simplenn_jax.base.errors import InputError, check_int
+from simplenn_jax.base.options import option
+from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.objective.examples import Examples
+from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.objective.values import only_weights, penalty, value, value_and_gradient
+from simplenn_jax.solvers.first_order import FirstOrderInfo
+from simplenn_jax.solvers.sampling import minibatch, stream
+from simplenn_jax.solvers.solver import Progress, Solver
+
+
+class OptaxState(NamedTuple):
+    params: PyTree  # Where the next gradient is taken.
+    optimiser: Any  # optax's state.
+    epoch_loss: Array  # The mean loss of this epoch's mini-batches so far.
+    progress: Progress  # A step is a mini-batch.
+
+
+@dataclasses.dataclass(frozen=True)
+class Optax(Solver):
+    """`transformation` gets the gradient of f, with its regulariser, on mini-batches of `batch_size`.
+
+    `evaluation(optimiser_state, params)` gives the weights to return, where they differ from those at
+    which gradients are taken. For optax's schedule-free optimisers it is found without being given.
+    """
+
+    name = "optax"
+    advice = "try a lower learning rate"
+
+    transformation: Any = None
+    batch_size: int = option(128, "optax: likewise.", flag="bsize")
+    evaluation: Callable[[Any, PyTree], PyTree] | None = None
+
+    def __post_init__(self) -> None:
+        check_int("the mini-batch size", self.batch_size)
+        if not isinstance(self.transformation, optax.GradientTransformation):
+            raise InputError("optax needs a gradient transformation, from Python: Optax(optax.adamw(1e-3))")
+
+    def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> OptaxState:
+        return OptaxState(
+            params, self.transformation.init(params), jnp.zeros((), dtype_of(params)), Progress.start()
+        )
+
+    def step(
+        self, objective: Objective, state: OptaxState, data: Examples, key: Array
+    ) -> tuple[OptaxState, FirstOrderInfo]:
+        t, size = state.progress.steps, self.sample_size(data.total)
+        batches, noise = -(-data.total // size), stream(key, "noise", t)
+        batch = minibatch(data, key, t, size, group=model_of(objective).group)
+        f, gradient = value_and_gradient(objective, state.params, batch, noise)
+
+        with (
+            jax.named_scope("update"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+        ):
+            # Line searches and plateau schedules take these; other transformations pass them over.
+            extra = {"value": f, "grad": gradient, "value_fn": lambda p: value(objective, p, batch, noise)}
+            update = optax.with_extra_args_support(self.transformation).update
+            updates, memory = update(gradient, state.optimiser, state.params, **extra)
+            params = optax.apply_updates(state.params, only_weights(objective, data, updates))
+            finite = jnp.isfinite(f + dot(params, params))
+            params, memory = optax.tree.where(finite, (params, memory), (state.params, state.optimiser))
+
+        share = batch.count.astype(f.dtype) / (t % batches * size + batch.count).astype(f.dtype)
+        loss = state.epoch_loss + share * (f - penalty(objective, data, state.params) - state.epoch_loss)
+        return OptaxState(
+            params, memory, loss, state.progress.after_step(batches, diverged=~finite)
+        ), FirstOrderInfo(loss)
+
+    def result(self, state: OptaxState) -> PyTree:
+        if self.evaluation is not None:
+            return self.evaluation(state.optimiser, state.params)
+
+        def is_free(node: Any) -> bool:
+            return isinstance(node, optax.contrib.ScheduleFreeState)
+
+        free = [node for node in jax.tree.leaves(state.optimiser, is_free) if is_free(node)]
+        return optax.contrib.schedule_free_eval_params(free[0], state.params) if free else state.params
+
+    def sample_size(self, total: int) -> int:
+        return min(self.batch_size, total)
+
+    def position(self, state: OptaxState, total: int) -> float:
+        return int(state.progress.steps) / math.ceil(total / self.batch_size)
