@@ -16,12 +16,12 @@ def windows(x, size, stride):
     return x[:, down[:, None, None] + row, across[None, :, None] + column]
 
 
-def layer_output(layer, params, x):
+def layer_output(layer, params, x, training=False):
     match layer:
-        case snn.Conv():
+        case snn.Conv() | snn.Whiten():
             pads, layout = [(layer.padding,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
             y = lax.conv_general_dilated(x, params[0], (layer.stride,) * 2, pads, dimension_numbers=layout)
-            return y + params[1][None, None, None]
+            return y if params[1] is None else y + params[1][None, None, None]
         case snn.Dense():
             return x.reshape(len(x), -1) @ params[0] + params[1][None]
         case snn.MaxPool():
@@ -52,6 +52,12 @@ def layer_output(layer, params, x):
             ]
             scale, bias = (jnp.broadcast_to(p, x.shape) for p in params)
             return jnp.concatenate(parts, -1) * scale + bias
+        case snn.BatchNorm():
+            scale, bias, mean, variance = (np.ones(1) if p is None else p for p in params)
+            if training:
+                mean, variance = x.mean(range(x.ndim - 1)), x.var(range(x.ndim - 1))
+            with jax.numpy_rank_promotion("allow"):
+                return (x - mean) / jnp.sqrt(variance + layer.epsilon) * scale + bias
         case snn.Residual():
             y = forward(layer.layers, params[0], x)
             if y.shape == x.shape:
@@ -61,9 +67,9 @@ def layer_output(layer, params, x):
     raise NotImplementedError(f"add {layer} to the oracle")
 
 
-def forward(layers, params, x):
+def forward(layers, params, x, training=False):
     for layer, weights in zip(layers, params, strict=True):
-        x = layer_output(layer, weights, x)
+        x = layer_output(layer, weights, x, training)
     return x
 
 

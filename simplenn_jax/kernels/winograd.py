@@ -59,7 +59,7 @@ def _tiling(rows: int, columns: int, padding: int, down: int, across: int) -> tu
 
 
 def tile_outputs(kernel: Array, x: Array, padding: int, down: int, across: int) -> Array:
-    """The four outputs of each of down x across tiles, as (4, n, down, across, out). The row index runs fastest."""
+    """Each tile's four outputs, as (4, n, down, across, out). The row index runs fastest."""
     with jax.named_scope("padding_and_phiZ"):
         tiles = linear_map(*_tiling(*x.shape[1:3], padding, down, across), x)
     products = batched_product(tiles.reshape(16, -1, x.shape[-1]), kernel)

@@ -84,7 +84,7 @@ class Run(Observer):
                 raise
 
     def settle(self, observers: Sequence[Observer]) -> None:
-        """Make any choice that needs the machine itself. The folder is claimed, but nothing is written yet."""
+        """Make any choice that needs the machine itself. The folder is claimed, and still empty."""
 
     @contextlib.contextmanager
     def _claimed(self, out: Path | None, resume: bool) -> Iterator[None]:

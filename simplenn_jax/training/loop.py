@@ -116,7 +116,7 @@ class Loop:
         self.logbook.seconds += seconds
 
     def change_option(self, flag: str, value: Any) -> None:
-        """Go on with another value of a solver's option. It is for the caller to know that the past agrees."""
+        """Go on with another value of a solver's option. The steps so far must not depend on it."""
         self.settings = self.settings.with_flags({flag: value})
         self.solver = self.settings.solver
 

@@ -78,6 +78,13 @@ def test_the_factors_of_a_pooled_convolution_are_those_of_its_unpooled_products(
     assert error(found.outputs[0], 2 * slopes.T @ slopes / len(x)) < 1e-5
 
 
+def test_patches_are_drawn_from_all_over_the_image():
+    net = snn.Network((32, 32, 1), (snn.Conv(1, 1), snn.GlobalAvgPool(), snn.Dense(1)))
+    x = np.broadcast_to(np.triu(np.ones((32, 32)), 1)[..., None], (60, 32, 32, 1))  # Zero on the diagonal.
+    found = estimate(snn.Objective(net), snn.init_params(KEY, net), x, np.zeros(60, int))["0.kernel"]
+    assert found.inputs[0, 0, 0] == pytest.approx(x.mean(), abs=0.04)
+
+
 def test_an_unknown_model_gets_the_exact_diagonal():
     params, x, y = ridge(20)
     assert error(estimate(snn.Objective(linear, bsize=3), params, x, y), 2 * (x**2).mean(0)) < 1e-12

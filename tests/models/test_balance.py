@@ -12,7 +12,13 @@ from tests.objective.test_against_oracle import EVERY_LAYER, networks, random_li
 HOMOGENEOUS = snn.Network(
     (8, 7, 2),
     (
-        *(snn.Conv(3, 3, padding=1), snn.Relu(), snn.MaxPool(2), snn.Conv(4, 2), snn.AvgPool(2, 1)),
+        *(
+            snn.Conv(3, 3, padding=1),
+            snn.Relu(),
+            snn.MaxPool(2),
+            snn.Conv(4, 2, bias=False),
+            snn.AvgPool(2, 1),
+        ),
         *(snn.Dropout(), snn.Conv(5, 1), snn.GlobalAvgPool(), snn.Dense(4), snn.Relu(), snn.Dense(2)),
     ),
 )
@@ -20,7 +26,9 @@ FLATTENED = snn.Network((5, 4, 1), (snn.Conv(3, 2), snn.Relu(), snn.Dense(2)))
 
 
 def test_the_example_holds_every_homogeneous_layer_type():
-    assert {type(layer) for layer in HOMOGENEOUS.layers} >= {t for t in LAYER_TYPES.values() if t.homogeneous}
+    assert {type(layer) for layer in HOMOGENEOUS.layers} >= {
+        t for t in LAYER_TYPES.values() if t.homogeneous and t.__module__.startswith("simplenn_jax")
+    }
 
 
 @hypothesis.settings(max_examples=4)

@@ -106,10 +106,10 @@ def test_random_networks(net, loss, count, bsize, devices):
     check(net, loss, count, bsize, devices, np.float64, 1e-11)
 
 
-def test_the_example_holds_every_layer_type():
+def test_the_example_holds_every_layer_type_without_state():
     ours = {kind for kind, layer in LAYER_TYPES.items() if layer.__module__.startswith("simplenn_jax")}
     nested = [inner for layer in EVERY_LAYER.layers for inner in getattr(layer, "layers", ())]
-    assert {layer.kind for layer in (*EVERY_LAYER.layers, *nested)} == ours
+    assert {layer.kind for layer in (*EVERY_LAYER.layers, *nested)} == ours - {"batchnorm", "whiten"}
 
 
 def test_float32_forms_in_a_whole_network(float32):

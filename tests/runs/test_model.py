@@ -72,7 +72,13 @@ def test_a_run_folder_of_format_version_1_opens_and_resumes(cli, tmp_path, name)
     assert error(snn.load_model("run").scores(x[:2]), np.array(expected["scores"])) < 1e-5
     limit = "--iter_max" if name == "newton" else "--epoch_max"
     assert cli("train", "data.npz", "--out", "run", "--resume", limit, 3)[0] == 0
-    assert error(flat(snn.load_model("run").params), np.array(expected["params_after_3"])) < 1e-3
+    if name == "fast-newton":  # It goes on from the same weights, by its revised method.
+        before, _, after = (json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines())
+        assert (after["steps"], after["f"] < 0.6 * before["f"]) == (12, True)
+        shutil.copytree(VERSION_1 / name, "old")
+        assert "fast-newton's method has been revised" in cli("reproduce", "old", "--data", "data.npz")[1]
+    else:
+        assert error(flat(snn.load_model("run").params), np.array(expected["params_after_3"])) < 1e-3
     assert cli("plot", "run")[0] == 0
 
 

@@ -20,6 +20,13 @@ def test_cg_solves_a_pytree_system():
     assert info.converged
 
 
+@pytest.mark.parametrize("size", [1e-30, 1e-19, 1e25])
+def test_cg_gives_the_same_solution_at_any_scale(size):
+    diagonal = DIAGONAL.astype(jnp.float32)
+    step, info = snn.cg(lambda v: diagonal * v, jnp.full(12, size, jnp.float32), xi=1e-5)
+    assert (error(np.asarray(step, float) / size, 1 / DIAGONAL) < 1e-4, info.converged) == (True, True)
+
+
 def test_cg_stops_at_its_limit():
     _, info = snn.cg(lambda v: DIAGONAL * v, ONES, xi=0, max_steps=3)
     assert (info.steps, info.converged) == (3, False)

@@ -3,6 +3,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import simplenn_jax as snn
@@ -281,3 +282,21 @@ def test_streamed_data_gives_the_same_run(solver):
     assert loop.data.x is None
     held = snn.fit(objective, solver, params, x, y, key=KEY, steps=2)
     assert error(loop.finish(loop.run()).params, held.params) < 1e-9
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_an_optax_transformation_follows_its_own_loop(free):
+    (params, x, y), objective = ridge(), snn.Objective(linear, C=np.inf)
+    optimiser = optax.contrib.schedule_free_adamw(0.05) if free else optax.adamw(0.05, weight_decay=0.3)
+    with jax.numpy_dtype_promotion("standard"):
+        fit = snn.fit(objective, snn.Optax(optimiser, batch_size=200), params, x, y, key=KEY, steps=5)
+        state = optimiser.init(params)
+        for _ in range(5):
+            updates, state = optimiser.update({"w": 2 * x.T @ (x @ params["w"] - y) / 200}, state, params)
+            params = optax.apply_updates(params, updates)
+        assert (
+            error(fit.params, optax.contrib.schedule_free_eval_params(state, params) if free else params)
+            < 1e-6
+        )
+    with pytest.raises(snn.InputError, match="snn.Optax"):
+        snn.fit(objective, optimiser, params, x, y, key=KEY)

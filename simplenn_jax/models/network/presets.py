@@ -27,7 +27,7 @@ PRESETS = (*_CLASSIC, *SIZES)
 
 
 def preset(name: str, input_shape: Shape, classes: int = 10) -> Network:
-    """CNN_4layers, CNN_7layers, VGG11, VGG13, VGG16, VGG19, or Swift0 to Swift6, for images of `input_shape`."""
+    """CNN_4layers, CNN_7layers, VGG11, VGG13, VGG16, VGG19, or Swift0 to Swift6."""
     check_choice("network", name, PRESETS)
     if name in SIZES:
         return swift(name, Network(input_shape, (Dense(classes),)).input_shape, classes)
