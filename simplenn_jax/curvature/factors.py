@@ -18,6 +18,7 @@ from jax.sharding import Mesh
 from simplenn_jax.base.trees import PyTree, by_path, replaced
 from simplenn_jax.curvature.probe import SiteInput, by_instance, probe
 from simplenn_jax.kernels.eigh import eigh
+from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Site, anatomy
 from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
 from simplenn_jax.objective.examples import Examples
@@ -33,6 +34,14 @@ BLOCK_WIDTH = 128
 _PATCHES = 32
 
 
+class Block(NamedTuple):
+    """The weights that one pair of factors covers, by key path."""
+
+    matrix: str
+    layout: Layout
+    bias: str | None
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Kronecker:
@@ -40,7 +49,7 @@ class Kronecker:
 
     inputs: Any  # With a bias, the last input stands for it.
     outputs: Any
-    bias: str | None = dataclasses.field(metadata={"static": True})  # Its key path.
+    block: Block = dataclasses.field(metadata={"static": True})
 
 
 # By key path: a matrix's `Kronecker`, which covers its bias too, or a weight's diagonal.
@@ -62,26 +71,29 @@ def _blocked(rows: Array, blocks: int, width: int) -> Array:
     return jnp.pad(rows, [(0, 0), (0, blocks * width - rows.shape[1])]).reshape(-1, blocks, width)
 
 
-def _gram(rows: Array) -> Array:
-    blocked = _blocked(rows.reshape(-1, rows.shape[-1]), *side_blocks(rows.shape[-1]))
+def _gram(rows: Array, groups: int = 1) -> Array:
+    width = rows.shape[-1]
+    blocked = _blocked(
+        rows.reshape(-1, width), *((groups, width // groups) if groups > 1 else side_blocks(width))
+    )
     return jnp.einsum("rbi,rbj->bij", blocked, blocked)
 
 
-def matrix_and_bias(site: Site, leaves: Mapping[str, Any]) -> tuple[str, str | None] | None:
-    """The key paths of a site's weights, if they can have Kronecker factors."""
-    matrix, *rest = sorted(jax.tree.leaves(site.paths), key=lambda path: -leaves[path].ndim)
-    x = jax.ShapeDtypeStruct((1, *site.input_shape), leaves[matrix].dtype)
-    if jax.eval_shape(site.operation.kronecker_inputs, x) is None:
+def block_of(site: Site, leaves: Mapping[str, Any]) -> Block | None:
+    """None unless the site's weights are a matrix with `kronecker_inputs`, and at most its bias."""
+    matrix, *rest = sorted(site.roles, key=lambda path: isinstance(site.roles[path], str))
+    layout, x = site.roles[matrix], jax.ShapeDtypeStruct((1, *site.input_shape), leaves[matrix].dtype)
+    if not isinstance(layout, Layout) or jax.eval_shape(site.operation.kronecker_inputs, x) is None:
         return None
-    fits = [leaves[path].shape for path in rest] in ([], [leaves[matrix].shape[-1:]])
-    return (matrix, next(iter(rest), None)) if fits else None
+    fits = [(site.roles[path], leaves[path].size) for path in rest] in ([], [("bias", layout.fan_out)])
+    return Block(matrix, layout, next(iter(rest), None)) if fits else None
 
 
 def _site_factors(
     site: Site, leaves: Factors, given: SiteInput, cotangent: Array, chunk: Chunk, keys: Array
 ) -> Factors:
-    operation, paths = site.operation, matrix_and_bias(site, leaves)
-    if paths is None:
+    operation, block = site.operation, block_of(site, leaves)
+    if block is None:
         pull = jax.vjp(
             lambda w: operation.linear(operation.prepare(w, site.input_shape), *given)[0],
             site.weights(leaves),
@@ -89,12 +101,27 @@ def _site_factors(
         return {p: g**2 for p, g in zip(*map(jax.tree.leaves, (site.paths, pull(cotangent))), strict=True)}
     rows: Any = operation.kronecker_inputs(given.x)
     outputs = operation.kronecker_outputs(cotangent, given.winners)
-    chex.assert_size(leaves[paths[0]], rows.shape[-1] * outputs.shape[-1])
+    chex.assert_size(leaves[block.matrix], rows.shape[-1] * outputs.shape[-1])
     if rows.shape[1] > _PATCHES:
         places = jax.vmap(lambda key: jax.random.randint(key, (_PATCHES,), 0, rows.shape[1], jnp.int32))(keys)
         rows = jnp.take_along_axis(rows, places[..., None], 1)
-    rows = chunk.weighted(jnp.pad(rows, [(0, 0), (0, 0), (0, int(bool(paths[1])))], constant_values=1))
-    return {paths[0]: Kronecker(_gram(rows) / rows.shape[1], _gram(outputs), paths[1])}
+    rows = chunk.weighted(jnp.pad(rows, [(0, 0), (0, 0), (0, int(bool(block.bias)))], constant_values=1))
+    return {
+        block.matrix: Kronecker(
+            _gram(rows) / rows.shape[1], _gram(outputs, operation.kronecker_groups), block
+        )
+    }
+
+
+def _pooled(uses: list[Any]) -> Any:
+    """One weight's factors from those of its uses, which count as further positions if they are like the first."""
+    alike = [use for use in uses if jax.tree.structure(use) == jax.tree.structure(uses[0])]
+    total = jax.tree.map(lambda *leaves: sum(leaves[1:], leaves[0]), *alike)
+    return (
+        dataclasses.replace(total, inputs=total.inputs / len(alike))
+        if isinstance(total, Kronecker)
+        else total
+    )
 
 
 def estimate(
@@ -102,7 +129,7 @@ def estimate(
 ) -> Factors:
     """The factors over `data`. `key` draws u; `noise` is for dropout."""
     model = model_of(objective)
-    sites, others, _ = anatomy(model, params, data.instance)
+    sites, others, *_ = anatomy(model, params, data.instance)
 
     def work(shared: tuple[PyTree, PyTree, Array], chunk: Chunk) -> tuple[Factors, None]:
         params, prepared, key = shared
@@ -111,18 +138,16 @@ def estimate(
         u = chunk.weighted(sample(z, chunk.y, instance_keys(key, chunk.ids)))
         with jax.named_scope("JTv"):
             cotangents, gradients = pull(u), by_instance(model, params, others, chunk, u[:, None])
-        found = {path: (gradient**2).sum((0, 1)) for path, gradient in gradients.items()}
+        uses = {path: [(gradient**2).sum((0, 1))] for path, gradient in gradients.items()}
         for site in sites:
+            keys = instance_keys(jax.random.fold_in(key, 2**31 + site.number), chunk.ids)
             with jax.named_scope(site.name):
-                found |= _site_factors(
-                    site,
-                    by_path(params),
-                    inputs[site.number],
-                    cotangents[site.number],
-                    chunk,
-                    instance_keys(jax.random.fold_in(key, 2**31 + site.number), chunk.ids),
+                found = _site_factors(
+                    site, by_path(params), inputs[site.number], cotangents[site.number], chunk, keys
                 )
-        return found, None
+            for path, factor in found.items():
+                uses.setdefault(path, []).append(factor)
+        return {path: _pooled(factors) for path, factors in uses.items()}, None
 
     with jax.named_scope("factors"):
         return over_chunks(objective, work, (params, model.prepare(params), key), data, noise)[0]
@@ -156,14 +181,15 @@ def _solve(
 
     if not isinstance(factor, Kronecker):
         return {path: v[path] / damped(factor)}
-    kernel = v[path].reshape(-1, v[path].shape[-1])
-    matrix = jnp.concatenate([kernel, v[factor.bias][None]]) if factor.bias else kernel
+    _, layout, bias = factor.block
+    kernel = layout.matrix(v[path])
+    matrix = jnp.concatenate([kernel, v[bias].reshape(1, -1)]) if bias else kernel
     rotated = _rotate(_rotate(matrix.T, factor.inputs, "rbi,bij->rbj").T, factor.outputs, "rbi,bij->rbj")
     rotated /= damped(jnp.outer(factor.inputs.values, factor.outputs.values))
     matrix = _rotate(_rotate(rotated, factor.outputs, "rbj,bij->rbi").T, factor.inputs, "rbj,bij->rbi").T
     rows, columns = kernel.shape
-    bias = {factor.bias: matrix[rows, :columns]} if factor.bias else {}
-    return {path: matrix[:rows, :columns].reshape(v[path].shape), **bias}
+    last_row = {bias: matrix[rows, :columns].reshape(v[bias].shape)} if bias else {}
+    return {path: layout.weight(matrix[:rows, :columns], v[path].shape), **last_row}
 
 
 def precondition(decomposed: Factors, v: PyTree, damping: Array, relative: float = 0) -> PyTree:

@@ -8,7 +8,7 @@ import jax
 import jax.extend.core
 
 from simplenn_jax.base.trees import PyTree, by_path, bytes_of, count, dtype_of, shapes_of
-from simplenn_jax.curvature.factors import matrix_and_bias, side_blocks
+from simplenn_jax.curvature.factors import block_of, side_blocks
 from simplenn_jax.curvature.stored import is_kept_by_weights
 from simplenn_jax.kernels.linear import equations
 from simplenn_jax.models.protocol import Predictor
@@ -47,13 +47,13 @@ class Footprint(NamedTuple):
 
 def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) -> tuple[int, int, int]:
     """Bytes of the factors and of one instance's stored Jacobian, and the weights outside any site."""
-    (sites, others, _), leaves = anatomy(model, params, instance), by_path(params)
+    (sites, others, *_), leaves = anatomy(model, params, instance), by_path(params)
     outside, size = count([leaves[path] for path in others]), dtype_of(params).itemsize
     factors, stored = outside * size, outputs * (1 + outside) * size
     for site in sites:
         weights = site.weights(leaves)
-        if paths := matrix_and_bias(site, leaves):
-            width = leaves[paths[0]].shape[-1]
+        if block := block_of(site, leaves):
+            width = block.layout.fan_out
             factors += size * sum(
                 n * side**2 for n, side in map(side_blocks, (count(weights) // width, width))
             )

@@ -17,7 +17,7 @@ from simplenn_jax.objective.values import penalty_gradient
 
 class Restricted(NamedTuple):
     matrix: Array  # u'Hv for each two directions, where H is G plus the regulariser's curvature.
-    levels: dict[str, Array]  # The root mean square of each site's outputs, by its name.
+    levels: dict[str, Array]  # The root mean square of the outputs of each site that has a bias, by its name.
 
 
 def curvature_along(
@@ -32,7 +32,10 @@ def curvature_along(
 
             def visit(name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
                 y = just_apply(name, operation, weights, x)
-                squares[name] = chunk.weighted(lax.stop_gradient(y).reshape(len(y), -1) ** 2).mean(1).sum()
+                if "bias" in operation.roles(weights):
+                    squares[name] = (
+                        chunk.weighted(lax.stop_gradient(y).reshape(len(y), -1) ** 2).mean(1).sum()
+                    )
                 return y
 
             return model.scores(prepared, chunk.x, chunk.keys, visit), squares

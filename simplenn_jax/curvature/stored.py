@@ -40,7 +40,7 @@ class StoredJacobian:
 
     def __init__(self, objective: Objective, params: PyTree, data: Examples) -> None:
         self._model, shapes = model_of(objective), by_path(shapes_of(params))
-        self._sites, self._others, _ = anatomy(self._model, params, data.instance)
+        self._sites, self._others, *_ = anatomy(self._model, params, data.instance)
         self._by_weights = {
             site.number: site.weights(shapes)
             for site in self._sites

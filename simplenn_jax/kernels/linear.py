@@ -67,6 +67,13 @@ def repeated_rows(row: Array, count: int) -> Array:
     return linear_map(_down(count), _by_ones, row)
 
 
+def scaled_and_shifted(scale: Array | None, bias: Array | None, x: Array) -> Array:
+    """x * scale + bias along the last axis. None stands for zeros, so that it is linear in the two."""
+    rows = x.reshape(1, -1, x.shape[-1])
+    terms = [repeated_rows(w.reshape(1, 1, -1), rows.shape[1]) for w in (scale, bias) if w is not None]
+    return sum(terms[1:], terms[0] if scale is None else rows * terms[0]).reshape(x.shape)
+
+
 def _same(x: Array) -> Array:
     return x
 

@@ -1,14 +1,49 @@
 """What the rest of the package asks of a model: its outputs, and the places where weights enter linearly."""
 
 import abc
+import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from simplenn_jax.base.trees import PyTree, Shape
+
+
+class Layout(NamedTuple):
+    """How a weight holds a (fan-in, fan-out) matrix, once it is reshaped to `shape`."""
+
+    shape: Shape
+    inputs: tuple[int, ...]  # The axes that count the rows, the slowest first.
+    outputs: tuple[int, ...]  # Those that count the columns. Any axis that is in neither has length 1.
+
+    @staticmethod
+    def usual(shape: Shape) -> "Layout":
+        return Layout(shape, tuple(range(len(shape) - 1)), (len(shape) - 1,))
+
+    @property
+    def fan_out(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.outputs)
+
+    @property
+    def _order(self) -> list[int]:
+        used = [*self.inputs, *self.outputs]
+        return [*used, *(axis for axis in range(len(self.shape)) if axis not in used)]
+
+    def matrix(self, weight: Array) -> Array:
+        return weight.reshape(self.shape).transpose(self._order).reshape(-1, self.fan_out)
+
+    def weight(self, matrix: Array, shape: Shape) -> Array:
+        """The inverse of `matrix`, for a weight of `shape`."""
+        turned = matrix.reshape([self.shape[axis] for axis in self._order])
+        return turned.transpose(np.argsort(self._order).tolist()).reshape(shape)
+
+
+# A weight is a matrix; a bias, whose size is that of the outputs; or a vector, whose entries are about 1.
+Role = Layout | Literal["bias", "vector"]
 
 
 class Linear:
@@ -25,6 +60,15 @@ class Linear:
     def prepare(self, params: PyTree, shape: Shape) -> PyTree:
         """A linear map to the weights that `linear` takes for inputs of `shape`. It keeps their key paths."""
         return params
+
+    def roles(self, weights: PyTree) -> Sequence[Role]:
+        """For each leaf of `weights`."""
+        return [Layout.usual(leaf.shape) if leaf.ndim > 1 else "bias" for leaf in jax.tree.leaves(weights)]
+
+    @property
+    def kronecker_groups(self) -> int:
+        """Into how many groups its outputs fall that each read other inputs."""
+        return 1
 
     def kronecker_inputs(self, x: Array) -> Array | None:
         """The rows (n, positions, fan-in) that its matrix multiplies; None if it has no such matrix."""

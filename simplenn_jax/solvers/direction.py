@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from simplenn_jax.base.trees import PyTree, by_path, norm, replaced
+from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Anatomy
 from simplenn_jax.objective.execution import shared_out
 
@@ -28,19 +29,18 @@ def _newton_schulz(_: Array, x: Array) -> Array:
     return a * x + (b * gram + c * gram @ gram) @ x
 
 
-def orthogonalised(weight: Array) -> Array:
-    """Of norm 1. As a (fan-in, fan-out) matrix it keeps its singular vectors, with nearly equal values.
+def orthogonalised(matrix: Array) -> Array:
+    """Of norm 1, with the same singular vectors and nearly equal singular values.
 
     Where both sides are wider than 256, blocks of at most 128 along the shorter one are treated apart.
     """
-    matrix = weight.reshape(-1, weight.shape[-1])
     tall = len(matrix) > matrix.shape[1]
     rows = matrix.T if tall else matrix
     blocks = 1 if len(rows) <= _FULL_WIDTH else -(-len(rows) // _BLOCK_WIDTH)
     x = jax.vmap(_unit)(jnp.pad(rows, [(0, -len(rows) % blocks), (0, 0)]).reshape(blocks, -1, rows.shape[1]))
     x = lax.fori_loop(0, _ROUNDS, _newton_schulz, x)
     x = x.reshape(-1, rows.shape[1])[: len(rows)]
-    return _unit(x.T if tall else x).reshape(weight.shape)
+    return _unit(x.T if tall else x)
 
 
 def direction(
@@ -51,29 +51,24 @@ def direction(
     A matrix may move by a share of its own norm, and a site's bias by a share of the site's RMS output,
     which `levels` holds. While every weight that moves is zero, nothing has a size to take a share of.
     """
-    weights, pushes = (
-        {p: leaf for p, leaf in by_path(params).items() if p not in parts.held},
-        by_path(momentum),
-    )
-    matrices = {path: pushes[path] for path, leaf in weights.items() if leaf.ndim > 1}
-    site_of = {path: site for site in parts.sites for path in jax.tree.leaves(site.paths)}
+    weights, pushes = by_path(params), by_path(momentum)
+    layouts = {path: role for path, role in parts.roles.items() if isinstance(role, Layout)}
+    matrices = {path: layout.matrix(pushes[path]) for path, layout in layouts.items()}
+    level_of = {path: levels.get(site.name) for site in parts.sites for path in site.roles}
+    head = parts.sites[-1].roles if parts.sites and len(matrices) > 1 else ()
     with jax.named_scope("orthogonalise"):
-        units = shared_out(mesh, orthogonalised, matrices, lambda m: m.size * min(m.shape[-1], _FULL_WIDTH))
+        units = shared_out(mesh, orthogonalised, matrices, lambda m: m.size * min(*m.shape, _FULL_WIDTH))
 
     steps, sized = {}, []
-    for path, weight in weights.items():
-        unit, root = units[path] if path in matrices else _unit(pushes[path]), math.sqrt(weight.size)
-        if matrices and path not in matrices:
-            radius = VECTOR * (
-                root * levels[site_of[path].name] if path in site_of else jnp.maximum(norm(weight), root)
-            )
+    for path, role in parts.roles.items():
+        weight, root = weights[path], math.sqrt(weights[path].size)
+        unit = layouts[path].weight(units[path], weight.shape) if path in layouts else _unit(pushes[path])
+        if matrices and path not in layouts:
+            radius = VECTOR * (root * level_of[path] if role == "bias" else jnp.maximum(norm(weight), root))
         else:
-            size, head = (
-                norm(weight),
-                len(matrices) > 1 and path in site_of and site_of[path] is parts.sites[-1],
-            )
             # Weights that start at zero get the norm that would keep their inputs' variance.
-            radius = jnp.where(size > 0, size, math.sqrt((1, *weight.shape)[-1])) * (HEAD if head else 1)
+            size, fan_out = norm(weight), layouts[path].fan_out if path in layouts else weight.size
+            radius = jnp.where(size > 0, size, math.sqrt(fan_out)) * (HEAD if path in head else 1)
             sized.append((size > 0) & (norm(unit) > 0))
         steps[path] = SHARE * radius * unit
     return replaced(momentum, steps), jnp.stack(sized).any()

@@ -15,6 +15,7 @@ from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, flattened, n
 from simplenn_jax.curvature import factors
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.plane import curvature_along
+from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Anatomy, anatomy
 from simplenn_jax.objective.examples import Examples, evenly
 from simplenn_jax.objective.objective import Objective, is_random, model_of
@@ -40,7 +41,7 @@ class FastNewtonState(NamedTuple):
     params: PyTree  # Where the next gradient is taken.
     average: PyTree  # The result: a running mean of the weights at which f was finite.
     velocity: PyTree  # The gradients' momentum; with all the data in the batch, the last step.
-    levels: dict[str, Array]  # The root mean square of each site's outputs, by its name.
+    levels: dict[str, Array]  # The root mean square of the outputs of each site that has a bias, by its name.
     slope: Array  # The running mean of g'd, for the gradient g and the direction d.
     curvature: Array  # The running mean of d'Hd; 0 until it has been measured.
     damping: Array  # Steps are 1 + damping times shorter than the model's.
@@ -80,7 +81,8 @@ class FastNewton(Solver):
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> FastNewtonState:
         zero, none = jnp.zeros((), dtype_of(params)), jnp.int32(0)
-        levels = {site.name: zero for site in anatomy(model_of(objective), params, data.instance).sites}
+        sites = anatomy(model_of(objective), params, data.instance).sites
+        levels = {site.name: zero for site in sites if "bias" in site.roles.values()}
         numbers = (
             zero,
             zero,
@@ -144,8 +146,9 @@ class FastNewton(Solver):
                 average=average,
                 velocity=velocity,
                 levels=levels,
-                slope=slope,
-                curvature=curvature,
+                # From zero weights the direction had an arbitrary length, so its figures are not kept.
+                slope=jnp.where(bounded, slope, 0),
+                curvature=jnp.where(bounded, curvature, 0),
             )
             new = _settled(
                 state, moved, sound, _shrinkage(state, parts, f - penalty(objective, data, state.params))
@@ -254,13 +257,12 @@ def _shrinkage(state: FastNewtonState, parts: Anatomy, loss: Array) -> dict[str,
 
     Steps would make such outputs cancel, and leave a network that is still at the wrong scale.
     """
-    weights = {path: leaf for path, leaf in by_path(state.params).items() if path not in parts.held}
-    depth = max(1, sum(leaf.ndim > 1 for leaf in weights.values()))
+    depth = max(1, sum(isinstance(role, Layout) for role in parts.roles.values()))
     due = (
         (state.progress.steps < _SHRINKING_STEPS) & (state.curvature == 0) & (loss > _OVERSIZE * state.blank)
     )
     factor = jnp.where(due & (state.blank > 0) & jnp.isfinite(loss), (state.blank / loss) ** (0.5 / depth), 1)
-    return dict.fromkeys(weights, lax.optimization_barrier(factor))
+    return dict.fromkeys(parts.roles, lax.optimization_barrier(factor))
 
 
 def _settled(

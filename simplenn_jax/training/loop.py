@@ -250,6 +250,8 @@ class Loop:
         f = self._measure(best, self._sample(self.settings.f_sample)).f if logbook.f is None else logbook.f
         if logbook.history and not status.failed:
             status = self._judged(status, best)
+        elif status == Status.TIME_LIMIT:
+            self.add_doubt("the time ran out before the first step, so raise the limit (--time_max)")
         params = jax.tree.map(jnp.asarray, logbook.best)
         return Fit(params, logbook.history, status, f, logbook.seconds, self.compile_seconds)
 

@@ -93,7 +93,8 @@ def test_training_ends_with_the_statistics_of_its_weights_on_any_devices(solver)
         )
         for b, d in ((64, 1), (8, 3))
     )
-    assert error(several.params, one.params) < 1e-6
+    # The bias before a normalisation has no effect, so it follows nothing but rounding errors.
+    assert error(*(snn.feedforward(NET, fit.params, x) for fit in (several, one))) < 1e-6
     pooled = oracle.forward(BODY[:2], one.params[:2], x)
     assert error(one.params[2].mean, pooled.mean((0, 1, 2))) < 1e-10
     assert error(one.params[2].variance, pooled.var((0, 1, 2))) < 0.05

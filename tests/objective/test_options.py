@@ -63,7 +63,8 @@ def test_dropout_does_not_draw_from_the_augmentations_keys():
         is_random = True
 
         def apply(self, params, x, run):
-            return x - jax.vmap(lambda key: jax.random.uniform(key, x.shape[1:]))(run.fresh_keys())
+            keys = run.fresh_keys()
+            return x if keys is None else x - jax.vmap(lambda key: jax.random.uniform(key, x.shape[1:]))(keys)
 
     def augment(key, image):
         return jax.random.uniform(jax.random.split(key)[1], image.shape)

@@ -72,10 +72,10 @@ def test_an_epochs_batches_add_up_to_the_whole_gradient():
     assert error(sum(int(size) * flat(g) for _, g, size in parts) / 23, -2 * x.T @ y / 23) < 1e-12
 
 
-@pytest.mark.parametrize("shape", [(3, 3, 2, 5), (4, 9), (7, 1)])
+@pytest.mark.parametrize("shape", [(18, 5), (4, 9), (7, 1)])
 def test_orthogonalising_maps_each_singular_value_by_the_quintic(shape):
     weight = np.random.default_rng(0).normal(size=shape)
-    u, s, vt = np.linalg.svd(weight.reshape(-1, shape[-1]) / np.linalg.norm(weight), full_matrices=False)
+    u, s, vt = np.linalg.svd(weight / np.linalg.norm(weight), full_matrices=False)
     for _ in range(3):
         s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
     assert error(direction.orthogonalised(1e-9 * weight), u * s @ vt / np.linalg.norm(s)) < 1e-10

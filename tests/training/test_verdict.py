@@ -17,7 +17,7 @@ DATA = snn.Dataset(X, Y)
     ("options", "message"),
     [
         ({"C": 1e-5}, "training data.*guessing.*raise --C.*simplenn auto"),
-        ({"solver": snn.SGD(1e-9), "steps": 1}, "only 1 steps.*--time_max"),
+        ({"solver": snn.SGD(1e-9), "steps": 1, "scale": 1e9}, "only 1 steps.*--time_max"),
         ({"test": snn.Dataset(X, (Y + 1) % 3)}, "test data.*same labels"),
         ({"val": snn.Dataset(X, (Y + 1) % 3), "steps": 1, "init": "trained"}, "validation data.*same labels"),
     ],

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,9 @@ from jax import Array, lax
 
 from simplenn_jax.base.errors import check_real, check_switch
 from simplenn_jax.base.trees import PyTree, Shape
-from simplenn_jax.kernels.linear import column_sums, repeated_rows, transposed_once
+from simplenn_jax.kernels.linear import column_sums, repeated_rows, scaled_and_shifted, transposed_once
 from simplenn_jax.models.network.layer import Pass, WeightedLayer
+from simplenn_jax.models.protocol import Role
 
 
 class Normalisation(NamedTuple):
@@ -65,9 +67,12 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
             normal = (x - jnp.broadcast_to(mean, x.shape)) * jnp.broadcast_to(
                 lax.rsqrt(variance + self.epsilon), x.shape
             )
-        return run.visit(self, (scale, bias), normal.reshape(x.shape))
+        normal = normal.reshape(x.shape)
+        y = run.visit(self, (scale, bias), normal)
+        return transposed_once(y if self.scale else y + normal)
 
     def product(self, weights: PyTree, x: Array) -> Array:
-        rows = x.reshape(1, -1, x.shape[-1])
-        scale, bias = jax.tree.map(lambda leaf: repeated_rows(leaf[None, None], rows.shape[1]), weights)
-        return transposed_once((rows if scale is None else rows * scale) + bias).reshape(x.shape)
+        return scaled_and_shifted(*weights, x)
+
+    def roles(self, weights: PyTree) -> Sequence[Role]:
+        return ["vector"] * len(jax.tree.leaves(weights))
