@@ -14,7 +14,7 @@ from jax import lax
 from simplenn_jax.base.machine import xla_cpu_options
 
 T = TypeVar("T")
-_BFLOAT16 = "BF16_BF16_F32"
+_bfloat16 = jax.make_user_context(False)
 _REAL = (float, float | None, "float", "float | None")
 
 
@@ -26,13 +26,19 @@ def fixed_numerics() -> Iterator[None]:
         yield
 
 
-def multiplying(bfloat16: bool) -> contextlib.AbstractContextManager[Any]:
-    """Within it, if `bfloat16`, matrix products round their inputs to bfloat16 and sum in float32."""
-    return jax.default_matmul_precision(_BFLOAT16) if bfloat16 else contextlib.nullcontext()
+@contextlib.contextmanager
+def multiplying(bfloat16: bool) -> Iterator[None]:
+    """Within it, if `bfloat16`, our kernels round their operands to bfloat16 and sum in float32.
+
+    Other products get the device's fastest precision, which on a CPU is still float32.
+    """
+    precision = "default" if bfloat16 else jax.config.values["jax_default_matmul_precision"]
+    with _bfloat16(bfloat16), jax.default_matmul_precision(precision):
+        yield
 
 
 def multiplies_in_bfloat16() -> bool:
-    return jax.config.values["jax_default_matmul_precision"] == _BFLOAT16
+    return _bfloat16.value
 
 
 def hyperparameters(cls: type[T]) -> type[T]:

@@ -24,7 +24,7 @@ from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.execution import shared_out
 from simplenn_jax.objective.losses import hessian_sample
-from simplenn_jax.objective.objective import Objective, loss_of, model_of
+from simplenn_jax.objective.objective import Objective, loss_of, model_of, preparation
 
 # A side wider than FULL_WIDTH keeps only diagonal blocks of about BLOCK_WIDTH. Its memory and its
 # eigendecomposition then grow with the width, and not with its square and cube.
@@ -114,7 +114,7 @@ def _site_factors(
 
 
 def _pooled(uses: list[Any]) -> Any:
-    """One weight's factors from those of its uses, which count as further positions if they are like the first."""
+    """One weight's factors from those of its uses, which are further positions if like the first."""
     alike = [use for use in uses if jax.tree.structure(use) == jax.tree.structure(uses[0])]
     total = jax.tree.map(lambda *leaves: sum(leaves[1:], leaves[0]), *alike)
     return (
@@ -150,7 +150,7 @@ def estimate(
         return {path: _pooled(factors) for path, factors in uses.items()}, None
 
     with jax.named_scope("factors"):
-        return over_chunks(objective, work, (params, model.prepare(params), key), data, noise)[0]
+        return over_chunks(objective, work, (params, preparation(objective)(params), key), data, noise)[0]
 
 
 def decompose(mesh: Mesh, factors: Factors) -> Factors:

@@ -11,7 +11,7 @@ from simplenn_jax.curvature.products import times_hessian
 from simplenn_jax.models.protocol import Linear, just_apply
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
-from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.objective.objective import Objective, model_of, preparation
 from simplenn_jax.objective.values import penalty_gradient
 
 
@@ -47,8 +47,10 @@ def curvature_along(
         return Restricted((jv[:, None] * bjv[None]).reshape(len(jv), len(jv), -1).sum(-1), squares), None
 
     with jax.named_scope("plane"):
-        stacked = jax.tree.map(lambda *v: jnp.stack(v), *map(model.prepare, directions))
-        matrix, squares = over_chunks(objective, work, (model.prepare(params), stacked), data, key)[0]
+        stacked = jax.tree.map(lambda *v: jnp.stack(v), *map(preparation(objective), directions))
+        matrix, squares = over_chunks(objective, work, (preparation(objective)(params), stacked), data, key)[
+            0
+        ]
         decayed = [penalty_gradient(objective, data, v) for v in directions]
         matrix += jnp.array([[dot(u, v) for u in directions] for v in decayed])
         return Restricted(matrix, jax.tree.map(jnp.sqrt, squares))

@@ -13,7 +13,7 @@ from simplenn_jax.curvature.stored import StoredJacobian
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples, in_groups
 from simplenn_jax.objective.losses import hessian_product
-from simplenn_jax.objective.objective import Objective, loss_of, model_of
+from simplenn_jax.objective.objective import Objective, loss_of, model_of, preparation
 
 PRODUCTS = ("stored", "linearised", "recomputed")
 
@@ -68,7 +68,7 @@ def build(objective: Objective, params: PyTree, data: Examples, key: Array | Non
     kept = None
     if form != "recomputed":
         with jax.named_scope("Jacobian"):
-            _, kept = over_chunks(objective, keep, (params, model_of(objective).prepare(params)), data, key)
+            _, kept = over_chunks(objective, keep, (params, preparation(objective)(params)), data, key)
     return GaussNewton(objective, params, data, key, kept, form)
 
 
@@ -91,7 +91,7 @@ def _matrix_free(matrix: GaussNewton, v: PyTree) -> PyTree:
         with jax.named_scope("JTv"):
             return jax.linear_transpose(push, v)(u)[0], None
 
-    prepare = model_of(objective).prepare
+    prepare = preparation(objective)
     direction, restore = jax.vjp(prepare, v)
     shared = prepare(matrix.params), direction
     return restore(over_chunks(objective, work, shared, matrix.data, matrix.key, matrix.kept)[0])[0]

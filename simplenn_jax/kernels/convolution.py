@@ -1,4 +1,4 @@
-"""Four forms of one function: a convolution, then a max-pool without overlap, without the bias.
+"""Five forms of one function: a convolution, then a max-pool without overlap, without the bias.
 
 On CPU, XLA's own convolution has no fast filter gradient inside a loop. So the CPU forms are plain
 matrix products, whose derivatives are matrix products too, and autodiff needs no help.
@@ -14,8 +14,8 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from simplenn_jax.base.compiling import multiplies_in_bfloat16
-from simplenn_jax.kernels import winograd
-from simplenn_jax.kernels.linear import transposed_once
+from simplenn_jax.kernels import rounded, winograd
+from simplenn_jax.kernels.linear import product, transposed_once
 from simplenn_jax.kernels.windows import (
     pad_to,
     padding_and_phiZ,
@@ -66,8 +66,12 @@ def _native(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pool
 
 def _patches(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
     phi = padding_and_phiZ(x, g.size, g.stride, g.padding)
-    y = phi.reshape(-1, phi.shape[-1]) @ kernel.reshape(phi.shape[-1], -1)
+    y = product(phi.reshape(-1, phi.shape[-1]), kernel.reshape(phi.shape[-1], -1))
     return _pooled(y.reshape(*phi.shape[:3], -1), winners, g.pool)
+
+
+def _rounded(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    return _pooled(rounded.convolution(x, kernel, padding=g.padding), winners, g.pool)
 
 
 def _tile_kernel(kernel: Array, g: Geometry) -> Array:
@@ -138,6 +142,7 @@ def _winograd(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Po
 FORMS = {
     "native": Form(lambda kernel, g: kernel, _native),
     "patches": Form(lambda kernel, g: kernel, _patches),
+    "rounded": Form(lambda kernel, g: kernel, _rounded),
     "tiles": Form(_tile_kernel, _tiles),
     "winograd": Form(lambda kernel, g: winograd.transformed_kernel(kernel), _winograd),
 }
@@ -146,6 +151,8 @@ FORMS = {
 def choose_form(g: Geometry, channels: int, dtype: Any) -> Form:
     if (target.value or jax.default_backend()) != "cpu":
         return FORMS["native"]
+    if multiplies_in_bfloat16() and channels > 4:
+        return FORMS["rounded" if g.stride == 1 else "patches"]
     # The two fastest forms round each entry of a window differently, which can split an exact tie.
     # Any winner gives a valid derivative, but float64 is kept for exact agreement with simpleNN.
     if dtype == jnp.float32 and g.pool <= 2:

@@ -11,6 +11,8 @@ from jax import Array, lax
 from jax.extend.core import Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
+from simplenn_jax.base.compiling import multiplies_in_bfloat16
+
 Map = Callable[[Array], Array]
 
 _linear = Primitive("linear_map")
@@ -105,22 +107,69 @@ ad.deflinear2(_linear, lambda cotangent, _, *, forward, backward: [linear_map(ba
 batching.primitive_batchers[_linear] = _batch
 
 
+def bilinear(
+    name: str, function: Callable[..., Array], by_left: Callable[..., Array], by_right: Callable[..., Array]
+) -> Callable[..., Array]:
+    """`function(left, right, **static)`, with the transposes by each operand written by hand.
+
+    A transpose gets the cotangent, the other operand and the static arguments.
+    """
+    primitive = Primitive(name)
+
+    def batch(operands: Any, axes: Any, **static: Any) -> tuple[Array, int]:
+        def one(mapped: list[Array | None]) -> Array:
+            pair = [whole if part is None else part for whole, part in zip(operands, mapped, strict=True)]
+            return primitive.bind(*pair, **static)
+
+        return lax.map(
+            one, [a if i is None else jnp.moveaxis(a, i, 0) for a, i in zip(operands, axes, strict=True)]
+        ), 0
+
+    primitive.def_impl(function)
+    primitive.def_abstract_eval(
+        lambda *pair, **static: pair[0].update(
+            shape=jax.eval_shape(functools.partial(function, **static), *pair).shape
+        )
+    )
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    ad.defbilinear(
+        primitive,
+        lambda cotangent, _, right, **static: by_left(cotangent, right, **static),
+        lambda cotangent, left, _, **static: by_right(cotangent, left, **static),
+    )
+    batching.primitive_batchers[primitive] = batch
+    return primitive.bind
+
+
+def matmul(a: Array, b: Array, bfloat16: bool, turned: bool = False) -> Array:
+    """a @ b, or a @ b.mT if `turned`. On CPU only the operands' type can ask XLA for bfloat16."""
+    letters = "...ik,...jk->...ij" if turned else "...ik,...kj->...ij"
+    if not bfloat16:
+        return jnp.einsum(letters, a, b)
+    rounded = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return jnp.einsum(letters, *rounded, precision="default", preferred_element_type=jnp.float32)
+
+
+def transposed(rows: Array) -> Array:
+    """`rows.mT` in memory, because XLA's fast products take no transposed left operand."""
+    # Between barriers the transpose is only a change of layout, and XLA then has a fast copy for it.
+    columns = lax.optimization_barrier(lax.optimization_barrier(rows).mT)
+    if rows.dtype != jnp.bfloat16:
+        return columns
+    # XLA multiplies in float32 if it sees that layout on an operand. A reshape hides it.
+    return lax.optimization_barrier(columns.ravel()).reshape(columns.shape)
+
+
 _product = Primitive("batched_product")
 
 
 def batched_product(rows: Array, matrices: Array) -> Array:
-    """rows @ matrices, for (b, n, c) and (b, c, k), with a fast derivative by the matrices.
-
-    That derivative is rows' @ cotangent. XLA's fast products take no transposed left operand, so the rows
-    are transposed in memory first.
-    """
+    """rows @ matrices, for (b, n, c) and (b, c, k), with a fast derivative by the matrices."""
     return _product.bind(rows, matrices, precision=jax.config.values["jax_default_matmul_precision"])
 
 
 def _by_matrices(cotangent: Array, rows: Array, _: Any, *, precision: Any) -> Array:
-    # Between barriers the transpose is only a change of layout, and XLA then has a fast copy for it.
-    columns = lax.optimization_barrier(lax.optimization_barrier(rows).mT)
-    return jnp.matmul(columns, cotangent, precision=precision)
+    return jnp.matmul(transposed(rows), cotangent, precision=precision)
 
 
 def _by_rows(cotangent: Array, _: Any, matrices: Array, *, precision: Any) -> Array:
@@ -135,3 +184,16 @@ batching.primitive_batchers[_product] = lambda arguments, axes, precision: (
     jax.vmap(functools.partial(jnp.matmul, precision=precision), tuple(axes))(*arguments),
     0,
 )
+
+
+_rounded_product = bilinear(
+    "rounded_product",
+    functools.partial(matmul, bfloat16=True),
+    lambda cotangent, right: _rounded_product(cotangent, right.mT),
+    lambda cotangent, left: _rounded_product(left.mT, cotangent),
+)
+
+
+def product(left: Array, right: Array) -> Array:
+    """The product of two matrices, in bfloat16 where `multiplying` asks for that. So are its derivatives."""
+    return _rounded_product(left, right) if multiplies_in_bfloat16() else left @ right

@@ -11,7 +11,7 @@ import jax.core
 import jax.numpy as jnp
 from jax import Array
 
-from simplenn_jax.base.compiling import hyperparameters
+from simplenn_jax.base.compiling import hyperparameters, multiplying
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
 from simplenn_jax.base.trees import PyTree, dtype_of
 from simplenn_jax.models.function import as_predictor
@@ -69,6 +69,16 @@ class Objective:
 
 def model_of(objective: Objective) -> Predictor:
     return as_predictor(objective.model).in_groups(objective.group)
+
+
+def preparation(objective: Objective) -> Callable[[PyTree], PyTree]:
+    """The model's `prepare`, for the products that the objective's chunks will use."""
+
+    def prepare(params: PyTree) -> PyTree:
+        with multiplying(objective.bfloat16):
+            return model_of(objective).prepare(params)
+
+    return prepare
 
 
 def loss_of(objective: Objective, smoothed: bool = True) -> Loss:

@@ -9,7 +9,7 @@ from jax import Array
 from simplenn_jax.base.trees import PyTree, replaced
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples, evenly
-from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.objective.objective import Objective, model_of, preparation
 
 
 def with_statistics(objective: Objective, params: PyTree, data: Examples, key: Array) -> PyTree:
@@ -24,13 +24,6 @@ def with_statistics(objective: Objective, params: PyTree, data: Examples, key: A
         return {path: chunk.weighted(rows).sum(0) for path, rows in measured.items()}, None
 
     with jax.named_scope("statistics"):
-        sample, plain = (
-            evenly(data, min(max(data.total // 16, 256), 1024)),
-            dataclasses.replace(objective, augment=None),
-        )
-        return replaced(
-            params,
-            over_chunks(
-                plain, work, model.prepare(params), sample, jax.random.fold_in(key, np.uint32(2**31))
-            )[0],
-        )
+        sample = evenly(data, min(max(data.total // 16, 256), 1024))
+        plain, noise = dataclasses.replace(objective, augment=None), jax.random.fold_in(key, np.uint32(2**31))
+        return replaced(params, over_chunks(plain, work, preparation(plain)(params), sample, noise)[0])

@@ -9,7 +9,7 @@ from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, replaced
 from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
-from simplenn_jax.objective.objective import Objective, loss_of, model_of
+from simplenn_jax.objective.objective import Objective, loss_of, model_of, preparation
 
 
 def weight_decay(objective: Objective, data: Examples, params: PyTree) -> Array:
@@ -53,7 +53,7 @@ def value(objective: Objective, params: PyTree, data: Examples, key: Array | Non
         return summed_loss(objective, model.scores(prepared, chunk.x, chunk.keys), chunk), None
 
     with jax.named_scope("fun"):
-        loss, _ = over_chunks(objective, work, model.prepare(params), data, key)
+        loss, _ = over_chunks(objective, work, preparation(objective)(params), data, key)
         return loss + penalty(objective, data, params)
 
 
@@ -80,7 +80,7 @@ def value_and_gradient(
             return (loss, pull(slope)[0]), None
 
     with jax.named_scope("fungrad_minibatch"):
-        prepared, restore = jax.vjp(model.prepare, params)
+        prepared, restore = jax.vjp(preparation(objective), params)
         (loss, slope), _ = over_chunks(objective, work, prepared, data, key)
         gradient = optax.tree.add(restore(slope)[0], penalty_gradient(objective, data, params))
         return loss + penalty(objective, data, params), gradient
@@ -92,8 +92,6 @@ def score(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, 
     Class -1 is always wrong.
     """
 
-    model = model_of(objective)
-
     def work(prepared: PyTree, chunk: Chunk) -> tuple[PyTree, None]:
         z = predicted(objective, prepared, chunk.x)
         correct = shares = None
@@ -103,4 +101,4 @@ def score(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, 
         return (summed_loss(objective, z, chunk), correct, shares), None
 
     with jax.named_scope("predict"):
-        return over_chunks(objective, work, model.prepare(params), data)[0]
+        return over_chunks(objective, work, preparation(objective)(params), data)[0]

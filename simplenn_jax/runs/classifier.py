@@ -24,7 +24,7 @@ from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples, Scaling, distribute
 from simplenn_jax.objective.execution import execution_for, replicate
-from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.objective.objective import Objective, preparation
 from simplenn_jax.objective.values import predicted
 from simplenn_jax.runs.formats import matlab_model
 from simplenn_jax.runs.formats.storage import pack, unpack, write_atomically
@@ -44,7 +44,7 @@ def scaling_of(preprocessing: Preprocessing | None, dtype: Any) -> Scaling | Non
 
 
 def _prepared(objective: Objective, params: PyTree) -> PyTree:
-    return model_of(objective).prepare(params)
+    return preparation(objective)(params)
 
 
 def _outputs(objective: Objective, prepared: PyTree, data: Examples) -> Array:

@@ -1,5 +1,6 @@
 """fast-newton's direction: each weight's momentum, orthogonalised and scaled to that weight's own size."""
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -8,7 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
+from simplenn_jax.base.compiling import multiplies_in_bfloat16
 from simplenn_jax.base.trees import PyTree, by_path, norm, replaced
+from simplenn_jax.kernels.linear import matmul
 from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Anatomy
 from simplenn_jax.objective.execution import shared_out
@@ -25,8 +28,9 @@ def _unit(a: Array) -> Array:
 
 
 def _newton_schulz(_: Array, x: Array) -> Array:
-    (a, b, c), gram = _QUINTIC, x @ x.mT
-    return a * x + (b * gram + c * gram @ gram) @ x
+    times = functools.partial(matmul, bfloat16=multiplies_in_bfloat16())
+    (a, b, c), gram = _QUINTIC, times(x, x, turned=True)
+    return a * x + times(b * gram + c * times(gram, gram), x)
 
 
 def orthogonalised(matrix: Array) -> Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from simplenn_jax.base.compiling import multiplying
 from simplenn_jax.base.errors import check_int, check_real
 from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, flattened, norm, replaced
@@ -100,11 +101,8 @@ class FastNewton(Solver):
     def step(
         self, objective: Objective, state: FastNewtonState, data: Examples, key: Array
     ) -> tuple[FastNewtonState, FastNewtonInfo]:
-        t, model, noise = (
-            state.progress.steps,
-            model_of(objective),
-            stream(key, "noise", state.progress.steps),
-        )
+        t, model = state.progress.steps, model_of(objective)
+        noise = stream(key, "noise", t)
         epoch = Epoch(data, key, state.progress.iteration, self._blocks(data.total))
         count = (
             blocks_in_batch(epoch.number, state.block, epoch.blocks) if self.horizon is None else jnp.int32(1)
@@ -112,11 +110,10 @@ class FastNewton(Solver):
         f, gradient, size = epoch.gradient(objective, state.params, state.block, count, noise)
 
         velocity = optax.tree.add_scale(gradient, _MOMENTUM, state.velocity)
-        parts, momentum = (
-            anatomy(model, state.params, data.instance),
-            optax.tree.add_scale(gradient, _MOMENTUM, velocity),
-        )
-        d, bounded = direction(data.execution.mesh, state.params, momentum, parts, state.levels)
+        momentum = optax.tree.add_scale(gradient, _MOMENTUM, velocity)
+        parts = anatomy(model, state.params, data.instance)
+        with multiplying(objective.bfloat16):
+            d, bounded = direction(data.execution.mesh, state.params, momentum, parts, state.levels)
 
         def measured() -> tuple[Array, dict[str, Array]]:
             sample = epoch.block(state.block, model.group, _SAMPLE)

@@ -10,10 +10,11 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from simplenn_jax.base.compiling import executable, multiplying
+from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
 from simplenn_jax.objective.execution import SHARED, replicate
 from simplenn_jax.training.observers import run_timed
 
-_REPEATS = 8
+_REPEATS, _LAYER = 8, Geometry(size=3, stride=1, padding=1, pool=1)
 
 
 def _powers(a: Array) -> Array:
@@ -28,23 +29,24 @@ def matrix_product_rate(mesh: Mesh, dtype: type | np.dtype = jnp.float32) -> flo
     return 2 * size**3 * _REPEATS * mesh.size / min(run_timed(program, a)[1] for _ in range(5)) / 1e9
 
 
-def _layer_products(bfloat16: bool, tiles: Array, kernel: Array) -> tuple[Array, Array]:
+def _layer_gradients(bfloat16: bool, x: Array, kernel: Array) -> tuple[Array, Array]:
+    def layer(x: Array, kernel: Array) -> Array:
+        return convolve(prepared_kernel(kernel, _LAYER), None, x, None, _LAYER)[0]
+
     def both_ways(_: Any, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        y, pull = jax.vjp(jnp.matmul, *pair)
+        y, pull = jax.vjp(layer, *pair)
         return pull(y)
 
     with multiplying(bfloat16):
-        return lax.fori_loop(0, _REPEATS, both_ways, (tiles, kernel))
+        return lax.fori_loop(0, _REPEATS, both_ways, (x, kernel))
 
 
 def layer_rate(mesh: Mesh, bfloat16: bool) -> float:
-    """GFLOP/s of one device in a typical convolution's three products, while every device does the same."""
-    rows, width = (512, 64) if jax.default_backend() == "cpu" else (32_768, 256)
-    arrays = replicate(
-        mesh, (np.zeros((16, rows, width), np.float32), np.zeros((16, width, width), np.float32))
+    """Textbook GFLOP/s of one device in a typical convolution's gradient, while all devices do the same."""
+    images, width = (32, 64) if jax.default_backend() == "cpu" else (512, 256)
+    x, kernel = np.zeros((images, 8, 8, width), np.float32), np.zeros((3, 3, width, width), np.float32)
+    arrays, gradients = replicate(mesh, (x, kernel)), functools.partial(_layer_gradients, bfloat16)
+    program = executable(
+        jax.shard_map(gradients, mesh=mesh, in_specs=SHARED, out_specs=SHARED, check_vma=False), *arrays
     )
-    products = jax.shard_map(
-        functools.partial(_layer_products, bfloat16), mesh=mesh, in_specs=SHARED, out_specs=SHARED
-    )
-    program = executable(products, *arrays)
-    return 6 * 16 * rows * width**2 * _REPEATS / min(run_timed(program, *arrays)[1] for _ in range(8)) / 1e9
+    return 6 * x.size * 9 * width * _REPEATS / min(run_timed(program, *arrays)[1] for _ in range(8)) / 1e9

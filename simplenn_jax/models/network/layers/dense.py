@@ -7,6 +7,7 @@ from typing import Any
 from jax import Array
 
 from simplenn_jax.base.errors import check_int
+from simplenn_jax.kernels.linear import product
 from simplenn_jax.models.network.layer import Shape, WeightedLayer, Weights, he_normal
 
 
@@ -30,7 +31,7 @@ class Dense(WeightedLayer, kind="dense"):
 
     def product(self, weights: Weights, x: Array) -> Array:
         kernel, bias = weights
-        return x.reshape(x.shape[0], len(kernel)) @ kernel + bias[None]
+        return product(x.reshape(x.shape[0], len(kernel)), kernel) + bias[None]
 
     def kronecker_inputs(self, x: Array) -> Array:
         return x.reshape(len(x), 1, -1)
