@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test check format bench
 
 run: .venv/.installed  ## Train on the packaged sample
-	$(BIN)/simplenn train --solver fast-newton --epoch_max 10
+	$(BIN)/simplenn auto --time_max 20
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal

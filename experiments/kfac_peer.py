@@ -1,5 +1,6 @@
-"""kfac-jax in its adaptive mode: it sets its own rate, momentum and damping."""
+"""kfac-jax, in its adaptive mode for `race` and with a schedule for `rivals`."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,18 @@ import jax
 import jax.numpy as jnp
 import kfac_jax
 import numpy as np
+import optax
 from kfac_jax._src import tag_graph_matcher
 
 import simplenn_jax as snn
+from simplenn_jax.base.compiling import call
+from simplenn_jax.base.trees import by_path, replaced
+from simplenn_jax.kernels.convolution import convolve, prepared_kernel
+from simplenn_jax.models.sites import anatomy
+from simplenn_jax.objective.statistics import with_statistics
+from simplenn_jax.runs.job import make_job
+from simplenn_jax.runs.prepare import prepare
+from simplenn_jax.training.settings import keyword_settings
 
 BATCH = 256
 
@@ -93,3 +103,82 @@ def run(
                 seconds, jax.tree.map(lambda p, like: np.asarray(p)[0].reshape(like.shape), params, initial)
             ):
                 return
+
+
+def _registered(name: str, operation: Any, weights: Any, x: jax.Array) -> jax.Array:
+    """A site's output from our kernels, tagged for kfac-jax, which needs it before any pooling."""
+    if isinstance(operation, snn.Conv):
+        g = operation.geometry
+        y = convolve(prepared_kernel(weights[0], g._replace(pool=1)), None, x, None, g._replace(pool=1))[0]
+        numbers = jax.lax.conv_dimension_numbers(x.shape, weights[0].shape, ("NHWC", "HWIO", "NHWC"))
+        geometry = {"window_strides": (g.stride,) * 2, "padding": ((g.padding,) * 2,) * 2}
+        y = kfac_jax.register_conv2d(y, x, weights[0], dimension_numbers=numbers, **geometry)
+        return snn.maxpooling(y, g.pool) if g.pool > 1 else y
+    y = operation.product(weights, x)
+    if isinstance(operation, snn.Dense):
+        return kfac_jax.register_dense(y, x, *weights)
+    return kfac_jax.register_scale_and_shift(y, x, *weights)
+
+
+def run_scheduled(
+    data: snn.Dataset,
+    test: snn.Dataset,
+    net: str,
+    shared: dict[str, Any],
+    rate: float,
+    seconds: float,
+    seed: int,
+) -> dict[str, Any]:
+    """As its documentation advises for convolutional networks: a fixed damping and a schedule of rates."""
+    loop, classifier, *_ = prepare(
+        make_job(data, net, keyword_settings("adam", shared | {"seed": seed})), None
+    )
+    model, first, devices = classifier.net, loop.logbook.best, jax.local_device_count()
+    held = anatomy(model, first, loop.data.instance).held
+    fixed, decay = model.prepare(first), 1 / (shared["C"] * len(data))
+    scaling, y = classifier.preprocessing, np.unique(data.labels, return_inverse=True)[1]
+
+    def loss(weights: Any, batch: tuple[jax.Array, jax.Array]) -> jax.Array:
+        x = batch[0] / np.float32(scaling.scale) - scaling.mean.astype(np.float32)
+        z = model.scores(
+            replaced(fixed, weights), x, jax.random.split(jax.random.key(0), len(x)), _registered
+        )
+        kfac_jax.register_softmax_cross_entropy_loss(z, batch[1])
+        targets = optax.smooth_labels(jax.nn.one_hot(batch[1], model.outputs), shared["smoothing"])
+        return optax.softmax_cross_entropy(z, targets).mean() + decay / 2 * optax.tree.norm(
+            weights, squared=True
+        )
+
+    optimiser = kfac_jax.Optimizer(
+        jax.value_and_grad(loss),
+        l2_reg=decay,
+        norm_constraint=1e-2,
+        num_burnin_steps=0,
+        curvature_ema=0.95,
+        curvature_update_period=10,
+        inverse_update_period=10,
+        use_automatic_registration=False,
+        multi_device=True,
+    )
+    weights = {path: np.stack([leaf] * devices) for path, leaf in by_path(first).items() if path not in held}
+    rng, state, used, step = np.random.default_rng(seed), None, 0.0, 0
+    while used < seconds:
+        order = rng.permutation(len(y))
+        for rows in order[: len(y) // 128 * 128].reshape(-1, devices, 128 // devices):
+            keys, began = jax.random.split(jax.random.key(step), devices), time.perf_counter()
+            x = np.where(
+                rng.random((*rows.shape, 1, 1, 1)) < 0.5, data.images[rows], data.images[rows, :, ::-1]
+            )
+            state = optimiser.init(weights, keys, (x, y[rows])) if state is None else state
+            now = {"learning_rate": rate * (1 - used / seconds), "momentum": 0.9, "damping": 1e-3}
+            now = {name: np.full(devices, value, np.float32) for name, value in now.items()}
+            weights, state, _ = jax.block_until_ready(
+                optimiser.step(weights, state, keys, batch=(x, y[rows]), global_step_int=step, **now)
+            )
+            used, step = used + (time.perf_counter() - began) * (step > 10), step + 1
+            if used >= seconds:
+                break
+    params = replaced(first, {path: np.asarray(leaf)[0] for path, leaf in weights.items()})
+    params = call(with_statistics, loop.objective, params, loop.data, jax.random.key(0))
+    accuracy = dataclasses.replace(classifier, params=jax.device_get(params)).accuracy(test)
+    return {"accuracy": accuracy, "seconds": used, "steps": step}

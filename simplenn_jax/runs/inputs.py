@@ -15,6 +15,6 @@ INPUTS = {
     "val": Flag(str, "Validation data, or a share of DATA to hold out, such as 0.1. The best model is kept."),
     "test": Flag(str, "Test data. Default: the test part of DATA, if it has one."),
     **READING,
-    "net": Flag(str, "A preset, or a .toml or .config file. Default CNN_4layers."),
+    "net": Flag(str, "A preset such as Swift2 or VGG11, or a .toml or .config file. Default CNN_4layers."),
     "init": Flag(str, "Start from this saved model (.safetensors, or simpleNN's .mat)."),
 }

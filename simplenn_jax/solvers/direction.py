@@ -58,7 +58,7 @@ def direction(
     weights, pushes = by_path(params), by_path(momentum)
     layouts = {path: role for path, role in parts.roles.items() if isinstance(role, Layout)}
     matrices = {path: layout.matrix(pushes[path]) for path, layout in layouts.items()}
-    level_of = {path: levels.get(site.name) for site in parts.sites for path in site.roles}
+    level_of = {path: levels.get(site.name, 1.0) for site in parts.sites for path in site.roles}
     head = parts.sites[-1].roles if parts.sites and len(matrices) > 1 else ()
     with jax.named_scope("orthogonalise"):
         units = shared_out(mesh, orthogonalised, matrices, lambda m: m.size * min(*m.shape, _FULL_WIDTH))

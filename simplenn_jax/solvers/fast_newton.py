@@ -29,7 +29,7 @@ from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, first_of
 
 # docs/fast-newton.md gives the reason for each of these.
-_MOMENTUM, _REACH, _SMOOTHING = 0.7, 3.0, 0.7
+_MOMENTUM, _REACH, _FALL, _SMOOTHING = 0.7, 3.0, 1.0, 0.7
 _OPEN_STEPS, _PLANNED_STEPS, FLAT_SHARE = 100, 1000, 0.15
 _OPEN_AVERAGE, _PLANNED_AVERAGE = 10, 30
 _SAMPLE, _LONGEST_PERIOD = 64, 16
@@ -124,9 +124,12 @@ class FastNewton(Solver):
         curvature, levels = lax.cond(due, measured, lambda: (state.curvature, state.levels))
 
         with jax.named_scope("update"):
-            slope = _smoothed(state.slope, jnp.abs(dot(flattened(gradient), flattened(d))))
+            fall = jnp.abs(dot(flattened(gradient), flattened(d)))
+            slope = _smoothed(state.slope, fall)
             newton = jnp.where(curvature > 0, slope / curvature, 1)
             length = jnp.minimum(_REACH * newton, jnp.where(bounded, 1, jnp.inf))
+            # A saturated softmax has no curvature, but its loss cannot fall by more than it has left.
+            length = jnp.minimum(length, jnp.where(f > 0, _FALL * f / fall, jnp.inf))
             length *= self._rate(state, epoch.blocks, count) / (1 + state.damping)
             power = _OPEN_AVERAGE if self.horizon is None else _PLANNED_AVERAGE
             share = (power + 1) / (t.astype(f.dtype) + power + 1)
@@ -259,7 +262,8 @@ def _shrinkage(state: FastNewtonState, parts: Anatomy, loss: Array) -> dict[str,
         (state.progress.steps < _SHRINKING_STEPS) & (state.curvature == 0) & (loss > _OVERSIZE * state.blank)
     )
     factor = jnp.where(due & (state.blank > 0) & jnp.isfinite(loss), (state.blank / loss) ** (0.5 / depth), 1)
-    return dict.fromkeys(parts.roles, lax.optimization_barrier(factor))
+    factor = lax.optimization_barrier(factor)
+    return {path: factor for path in parts.roles}
 
 
 def _settled(

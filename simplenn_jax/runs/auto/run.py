@@ -48,7 +48,7 @@ def train_command(flags: Mapping[str, Any]) -> str:
         if flag != "data" and value is not False
         for word in spelt(flag, value)
     ]
-    return shlex.join(["simplenn", "train", plain.get("data", "DATA"), *words])
+    return shlex.join(["simplenn", "train", str(plain.get("data", "DATA")), *words])
 
 
 class AutoRun(Run):

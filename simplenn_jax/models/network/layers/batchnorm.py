@@ -72,7 +72,7 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
         return transposed_once(y if self.scale else y + normal)
 
     def product(self, weights: PyTree, x: Array) -> Array:
-        return scaled_and_shifted(*weights, x)
+        return scaled_and_shifted(weights[0], weights[1], x)
 
     def roles(self, weights: PyTree) -> Sequence[Role]:
-        return ["vector"] * len(jax.tree.leaves(weights))
+        return ["vector" for _ in jax.tree.leaves(weights)]
