@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from simplenn_jax.base.compiling import multiplying
 from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.objective.augment import augmented
 from simplenn_jax.objective.examples import Examples, in_groups, rows_of
 from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT
 from simplenn_jax.objective.objective import Objective, is_random, model_of
@@ -51,7 +52,7 @@ def _load(
         x = x / data.scaling.scale - data.scaling.mean[None]
     keys = None if key is None else instance_keys(key, ids)
     if keys is not None and objective.augment is not None:
-        x = jax.vmap(objective.augment)(keys, x)
+        x = augmented(objective.augment, keys, x, rows_of(ids), data.epoch)
         # Splitting a key gives the keys that folding small numbers into it would, as dropout does.
         keys = jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(2**31))
     return Chunk(x, y, weight, ids, keys, None)

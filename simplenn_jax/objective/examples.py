@@ -46,6 +46,7 @@ class Examples:
         execution: How sums over these rows are run.
         group: The size of the groups that the rows form as they stand.
         whole: Whether each row is at the place of its id.
+        epoch: The epoch that the rows were drawn for, if any.
     """
 
     x: Array | None
@@ -58,13 +59,13 @@ class Examples:
     host: HostRows | None = dataclasses.field(metadata={"static": True}, default=None)
     group: int = dataclasses.field(metadata={"static": True}, default=1)
     whole: bool = dataclasses.field(metadata={"static": True}, default=True)
+    epoch: Array | None = None
 
     @property
     def specs(self) -> Any:
         rows: Any = SPLIT
         whole: Any = SHARED
-        x, scaling = (None if self.x is None else rows), (None if self.scaling is None else whole)
-        return dataclasses.replace(self, x=x, y=rows, ids=rows, count=whole, scaling=scaling)
+        return dataclasses.replace(self, x=rows, y=rows, ids=rows, count=whole, scaling=whole, epoch=whole)
 
     @property
     def instance(self) -> jax.ShapeDtypeStruct:

@@ -7,10 +7,10 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.trees import PyTree, dtype_of
-from simplenn_jax.objective.examples import Examples, take
+from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of
 from simplenn_jax.objective.values import value_and_gradient
-from simplenn_jax.solvers.sampling import shuffled_at
+from simplenn_jax.solvers.sampling import drawn
 
 _GROWTH_EPOCH, _GROWTH_BLOCKS, _DOUBLING_EPOCHS = 15, 30, 4
 
@@ -39,7 +39,7 @@ class Epoch(NamedTuple):
         """A block, or its first `most` instances. Their order is random, so they form groups as they are."""
         size = min(-(-self.data.total // self.blocks), most)
         places = number + self.blocks * lax.iota(jnp.int32, size)
-        return take(self.data, shuffled_at(self.key, self.number, places, self.data.total), group)
+        return drawn(self.data, self.key, self.number, places, group)
 
     def gradient(
         self, objective: Objective, params: PyTree, first: Array, count: Array, noise: Array

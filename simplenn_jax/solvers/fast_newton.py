@@ -30,7 +30,7 @@ from simplenn_jax.solvers.status import Status, first_of
 
 # docs/fast-newton.md gives the reason for each of these.
 _MOMENTUM, _REACH, _FALL, _SMOOTHING = 0.7, 3.0, 1.0, 0.7
-_OPEN_STEPS, _PLANNED_STEPS, FLAT_SHARE = 100, 1000, 0.15
+_OPEN_STEPS, _PLANNED_STEPS, FLAT_SHARE = 100, 1000, 0.2
 _OPEN_AVERAGE, _PLANNED_AVERAGE = 10, 30
 _SAMPLE, _LONGEST_PERIOD = 64, 16
 _WHOLE_SAMPLE, _FACTOR_SAMPLE, _RELATIVE_DAMPING = 2048, 256, 0.01
@@ -278,7 +278,8 @@ def _settled(
         damping=jnp.where(shrinks, state.damping, 4 * state.damping + 3),
         trouble=jnp.where(shrinks, 0, state.trouble + 2),
     )
-    moved = moved._replace(damping=_DROP * state.damping, trouble=jnp.maximum(state.trouble - 1, 0))
+    damping = jnp.where(1 + state.damping > 1, _DROP * state.damping, 0)
+    moved = moved._replace(damping=damping, trouble=jnp.maximum(state.trouble - 1, 0))
     return optax.tree.where(sound & jnp.logical_not(shrinks), moved, back)
 
 

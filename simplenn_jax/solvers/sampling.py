@@ -1,5 +1,7 @@
 """Randomness as a function of the key, the purpose and the step, so that no state holds a generator."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -37,8 +39,13 @@ def shuffled_at(key: Array, epoch: Array, places: Array, total: int) -> Array:
         return jnp.where(places < total, ids.astype(jnp.int32), -1)
 
 
+def drawn(data: Examples, key: Array, epoch: Array, places: Array, group: int) -> Examples:
+    """The instances at these places of an epoch's permutation."""
+    return dataclasses.replace(take(data, shuffled_at(key, epoch, places, data.total), group), epoch=epoch)
+
+
 def minibatch(data: Examples, key: Array, step: Array, size: int, *, group: int = 1) -> Examples:
     """The mini-batch of `step`, from 0. Each ceil(`data.total` / `size`) steps visit every instance once."""
     size = min(size, data.total)
     epoch, part = jnp.divmod(step, -(-data.total // size))
-    return take(data, shuffled_at(key, epoch, part * size + lax.iota(jnp.int32, size), data.total), group)
+    return drawn(data, key, epoch, part * size + lax.iota(jnp.int32, size), group)

@@ -36,6 +36,7 @@ class Settings:
     scale: float | None = option(None, "Divide pixels by this. Default 255 for 8-bit images.")
     channel_mean: bool = option(False, "Subtract each channel's mean, and not the mean image.")
     flip: bool = option(False, "Augment: mirror half the images.")
+    alternate: bool = option(False, "With --flip and fast-newton, mirror each image in every other epoch.")
     shift: int = option(0, "Augment: move each image by up to this many pixels.")
     reflect: bool = option(False, "Fill the gap that a shift leaves with the image's reflection, not zeros.")
     mirror: bool = option(
@@ -94,7 +95,9 @@ class Settings:
     def objective(self, net: Network) -> Objective:
         if self.shift >= min(net.input_shape[:2]):
             raise InputError(f"a shift of {self.shift} moves images of shape {net.input_shape} out of sight")
-        augment = Augment(self.flip, self.shift, self.reflect) if self.flip or self.shift else None
+        augment = (
+            Augment(self.flip, self.shift, self.reflect, self.alternate) if self.flip or self.shift else None
+        )
         return Objective(
             net,
             self.loss,

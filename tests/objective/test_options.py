@@ -10,6 +10,8 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.kernels.convolution import target
+from simplenn_jax.objective.api import requested_execution
+from simplenn_jax.objective.examples import distribute
 from tests.cases import KEY, TINY, error, stripes, tiny_problem
 
 
@@ -85,3 +87,21 @@ def test_augmentation_gives_every_flip_and_shift_and_nothing_else(reflect):
     ]
     wanted = {a[i : i + 3, j : j + 4].tobytes() for a in padded for i in range(3) for j in range(3)}
     assert {a.tobytes() for a in np.asarray(found)} == wanted
+
+
+@pytest.mark.parametrize("alternate", [False, True])
+def test_alternating_flips_show_both_sides_in_two_epochs(alternate):
+    # The loss is 1 for an image as it is, and 0 for its mirror image.
+    x = np.tile(np.array([1.0, 0]).reshape(1, 1, 2, 1), (200, 1, 1, 1))
+    augment = snn.Augment(flip=True, alternate=alternate)
+    objective = snn.Objective(lambda w, x: w * x[:, 0, 0], C=np.inf, augment=augment)
+    data = distribute(requested_execution(objective), x, np.zeros(200))
+
+    @jax.jit
+    def share(step):
+        batch = snn.minibatch(data, KEY, step, 200)
+        return snn.value_and_grad(objective, jnp.ones(()), batch, key=jax.random.fold_in(KEY, step))[0]
+
+    shares = np.array([share(jnp.int32(step)) for step in range(5)])
+    assert shares == pytest.approx(0.5, abs=0.12)
+    assert np.allclose(shares[1:] + shares[:-1], 1) == alternate

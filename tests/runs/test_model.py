@@ -90,3 +90,17 @@ def test_an_exported_mat_of_format_version_1_opens():
         )
         < 1e-6
     )
+
+
+@pytest.mark.filterwarnings("ignore:the bits may differ")
+@pytest.mark.parametrize("name", ["newton", "fast-newton", "sgd", "adam", "auto"])
+def test_a_run_folder_of_format_version_2_opens_and_resumes(cli, tmp_path, name):
+    folder = VERSION_1.with_name("version_2")
+    shutil.copytree(folder / name, tmp_path / "run")
+    x, y = stripes()
+    np.savez("data.npz", x=x, y=y)
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    assert error(snn.load_model("run").scores(x[:2]), np.array(expected["scores"])) < 1e-5
+    limit = "--iter_max" if name == "newton" else "--epoch_max"
+    assert cli("train", "data.npz", "--out", "run", "--resume", limit, 3)[0] == 0
+    assert error(flat(snn.load_model("run").params), np.array(expected["params_after_3"])) < 1e-3

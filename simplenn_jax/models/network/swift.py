@@ -19,9 +19,8 @@ from simplenn_jax.models.network.network import Network
 
 class Size(NamedTuple):
     stem: int  # The whitening layer's channels.
-    stages: tuple[
-        tuple[int, ...], ...
-    ]  # The channels of each convolution. A max-pool follows each stage but the last.
+    # The channels of each convolution. A max-pool follows each stage but the last.
+    stages: tuple[tuple[int, ...], ...]
     side: int  # Larger images are averaged down until their shorter side is below this.
 
 
@@ -29,10 +28,10 @@ SIZES = {
     "Swift0": Size(16, ((), (16,), (32,), (64,)), 48),
     "Swift1": Size(32, ((), (32,), (64,), (64,)), 48),
     "Swift2": Size(32, ((), (32,), (64, 64), (96,)), 48),
-    "Swift3": Size(32, ((), (64,), (96, 128), (128,)), 48),
-    "Swift4": Size(32, ((32,), (64, 64), (128, 128), (192,)), 96),
-    "Swift5": Size(32, ((64,), (64, 128), (128, 128, 128, 256), (256,)), 96),
-    "Swift6": Size(48, ((64,), (64, 64, 64, 256), (256, 256, 256, 256), (256, 256, 256)), 256),
+    "Swift3": Size(32, ((), (48,), (96, 96), (192,)), 48),
+    "Swift4": Size(32, ((), (64,), (128, 128), (256,)), 64),
+    "Swift5": Size(48, ((), (96,), (192, 192), (384,)), 96),
+    "Swift6": Size(48, ((64,), (64, 64, 64, 256), (256, 256, 256, 256), (256, 256, 512)), 256),
 }
 _SMALLEST_MAP, _WIDEST_HEAD = 3, 512
 
@@ -58,4 +57,6 @@ def swift(name: str, shape: Shape, classes: int) -> Network:
         for number, channels in enumerate(stage, 1):
             layers += _block(channels, pooled and number == len(stage))
         layers += [MaxPool(2)] * (pooled and not stage)
+    # Elsewhere the next normalisation would undo most of a scale. Here it sets how sure the outputs are.
+    layers[-2] = BatchNorm()
     return Network(shape, (*layers, GlobalAvgPool(), Dense(classes)))

@@ -15,10 +15,10 @@ from simplenn_jax.runs.auto.symmetry import mirroring_suits
 
 DEFAULT_SECONDS = 60.0
 # docs/auto.md gives the reason for each of these.
-_EFFICIENCY, _LEAST_GAIN = 0.6, 1.15
-_LEAST_IMAGES, _IMAGES_GROWTH = 30_000, 1.45
+_EFFICIENCY, _LEAST_GAIN = 0.5, 1.15
+_LEAST_IMAGES = dict(zip(SIZES, (0, 5_000, 10_000, 20_000, 35_000, 140_000, 1_000_000), strict=True))
 _MOST_EPOCHS, _LEAST_STEPS = 100, 300
-_SHIFT_EPOCHS, _F_SAMPLE = 4, 512
+_SHIFT_EPOCHS, _F_SAMPLE = 8, 512
 
 
 class Choice(NamedTuple):
@@ -34,20 +34,16 @@ def most_steps(instances: int, batch: int) -> int:
 
 def images_within(net: Network, gflop: float) -> float:
     """About how many images a budget of arithmetic trains on. A gradient is three forward passes."""
-    return (
-        _EFFICIENCY
-        * gflop
-        * 1e9
-        / (3 * sum(layer.flops(shape) for layer, shape in with_shapes(net.layers, net.input_shape)))
-    )
+    forward = sum(layer.flops(shape) for layer, shape in with_shapes(net.layers, net.input_shape))
+    return _EFFICIENCY * gflop * 1e9 / (3 * forward)
 
 
 def size_for(data: Dataset, classes: int, gflop: float) -> Choice:
     """The largest preset that sees enough images, and that the data can make use of."""
     names = list(SIZES)[: 3 + max(0, int(math.log(len(data) / 250, 4)))]
     seen = {name: images_within(swift(name, data.dim, classes), gflop) for name in names}
-    enough = [name for level, name in enumerate(names) if seen[name] >= _LEAST_IMAGES * _IMAGES_GROWTH**level]
-    name = enough[-1] if enough else names[0]
+    enough = [name for name in names if seen[name] >= _LEAST_IMAGES[name]]
+    name = enough[-1]
     if name == names[-1] != list(SIZES)[-1]:
         return Choice("net", name, f"a larger one would not help on {len(data)} images")
     return Choice(
@@ -84,12 +80,8 @@ def choices(
             yield Choice("bfloat16", gain >= _LEAST_GAIN, f"its products run {gain:.2f} times as fast here")
         devices = given.get("devices") or jax.device_count()
         devices = len(devices) if isinstance(devices, tuple) else devices
-        gflop = (
-            value("time_max")
-            * devices
-            * speed.float32
-            * (math.sqrt(gain) if value("bfloat16") and gain else 1)
-        )
+        rate = speed.bfloat16 if value("bfloat16") and speed.bfloat16 else speed.float32
+        gflop = value("time_max") * devices * rate
 
         share = 32 if jax.default_backend() == "cpu" else 512
         batch = min(max(128, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
@@ -107,6 +99,8 @@ def choices(
         epochs = images_within(net or swift(value("net"), data.dim, classes), gflop) / len(data)
         if "flip" not in given:
             yield Choice("flip", *mirroring_suits(data.images, required_labels(data)))
+        if value("flip"):
+            yield Choice("alternate", True, "two epochs then show both sides of every image")
         yield Choice("mirror", value("flip"), "it helps exactly where flips do")
         if epochs < _SHIFT_EPOCHS or min(data.dim[:2]) < 8:
             yield Choice("shift", 0, "too few epochs or pixels to gain from it")

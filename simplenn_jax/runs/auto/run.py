@@ -30,7 +30,7 @@ from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.observers import Observer
 from simplenn_jax.training.settings import Settings, keyword_flags
 
-_TIMED_SHARE, _SAFETY, _NO_LIMIT = 0.12, 0.98, 10**6
+_TIMED_SHARES, _SAFETY, _NO_LIMIT = (0, 0.06, 0.17), 0.99, 10**6
 
 
 def spelt(flag: str, value: Any) -> list[str]:
@@ -84,7 +84,10 @@ class AutoRun(Run):
             self._say(_timed_horizon(self.loop, observers))
         final = self.loop.settings.flags()
         # The horizon ends the run at the same step on any machine, so the command needs no time limit.
-        limits = {name: final[name] for name in ("epoch_max", "iter_max") if name in final}
+        own = self.loop.solver.own_limit(self.loop.data.total)
+        limits = {
+            name: math.ceil(min(final[name], own)) for name in ("epoch_max", "iter_max") if name in final
+        }
         flags = self._flags | limits | ({"time_max": None} if final.get("horizon") else {})
         self._tell(
             f"the same run: {train_command({n: v for n, v in flags.items() if n in final or n in INPUTS})}"
@@ -98,13 +101,14 @@ def _timed_horizon(loop: Loop, observers: Sequence[Observer]) -> Choice:
     most = max(1, min(most_steps(total, batch), loop.settings.limit * per_epoch, 2**24))
     loop.change_option("horizon", most)
     loop.run(observers, last_step=1)  # It also fills the caches, so it is not timed.
-    first, horizon = loop.logbook.seconds, most
-    for _ in range(2):
-        last = int(_TIMED_SHARE * horizon) if loop.steps > 1 else min(3, 1 + int(FLAT_SHARE * most))
-        loop.run(observers, last_step=last)
-        # Until an epoch has ended, its statistics are not in the time. They cost less than four steps.
-        pace = (loop.logbook.seconds - first) / (loop.steps - 1) if loop.steps > 1 else 0
-        pace *= 1 if loop.iteration else 1 + 3 / max(per_epoch, 16)
+    horizon, pace = most, 0.0
+    for share in _TIMED_SHARES:  # The first steps measure the curvature more often, so the last ones count.
+        seconds, steps = loop.logbook.seconds, loop.steps
+        loop.run(observers, last_step=max(int(share * horizon), min(3, 1 + int(FLAT_SHARE * most))))
+        if loop.steps > steps:
+            pace = (loop.logbook.seconds - seconds) / (loop.steps - steps)
+            # Until an epoch has ended, its statistics are not in the time. They cost less than four steps.
+            pace *= 1 if loop.iteration else 1 + 3 / max(per_epoch, 16)
         room = (_SAFETY * budget - loop.logbook.seconds) / pace if pace else most
         horizon = from_leader(lambda room=room: int(min(loop.steps + room, most)))
     horizon = max(horizon, min(math.ceil(loop.steps / FLAT_SHARE), most), 1)
