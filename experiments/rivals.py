@@ -101,7 +101,7 @@ class Entrant:
             return train(max(1, round(seconds / statistics.median(paces))))
 
         found = common.remembered(
-            self.folder / f"{self.name}-{stage}-{rate:g}-{seconds:.0f}-{seed}.json", timed
+            self.folder / f"{self.name}-{stage}-{rate:g}-{seconds:.3g}-{seed}.json", timed
         )
         self.paces.append(found["seconds"] / max(found["steps"], 1))
         return found

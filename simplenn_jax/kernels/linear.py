@@ -121,9 +121,8 @@ def bilinear(
             pair = [whole if part is None else part for whole, part in zip(operands, mapped, strict=True)]
             return primitive.bind(*pair, **static)
 
-        return lax.map(
-            one, [a if i is None else jnp.moveaxis(a, i, 0) for a, i in zip(operands, axes, strict=True)]
-        ), 0
+        stacks = [None if i is None else jnp.moveaxis(a, i, 0) for a, i in zip(operands, axes, strict=True)]
+        return lax.map(one, stacks), 0
 
     primitive.def_impl(function)
     primitive.def_abstract_eval(

@@ -151,10 +151,12 @@ def test_pooling_ties_have_one_winner():
     st.integers(8, 11),
 )
 def test_each_form_of_convolution(form, size, stride, padding, pool, rows, columns):
-    geometry = Geometry(*((3, 1) if form == "winograd" else (size, stride)), padding, pool)
+    geometry = Geometry(*{"winograd": (3, 1), "rounded": (size, 1)}.get(form, (size, stride)), padding, pool)
     rng = np.random.default_rng(size)
     x = rng.normal(size=(2, rows, columns, 2)).astype(np.float32)
     kernel = rng.normal(size=(geometry.size, geometry.size, 2, 3)).astype(np.float32)
+    if form == "rounded":  # Operands that bfloat16 holds exactly leave only the cotangent to be rounded.
+        x, kernel = (a.astype(jnp.bfloat16).astype(np.float32) for a in (x, kernel))
     layers = snn.Conv(3, *geometry[:3]), snn.MaxPool(pool)
 
     def ours(kernel, x):
@@ -168,7 +170,7 @@ def test_each_form_of_convolution(form, size, stride, padding, pool, rows, colum
             lambda *a: (function(*a), jax.grad(lambda *a: jnp.sin(function(*a)).sum(), (0, 1))(*a))
         )(kernel, x)
 
-    assert error(with_derivatives(ours), with_derivatives(obvious)) < 1e-4
+    assert error(with_derivatives(ours), with_derivatives(obvious)) < (4e-3 if form == "rounded" else 1e-4)
 
 
 def test_dropout_and_augmentation_depend_on_key_and_instance_alone():

@@ -72,9 +72,9 @@ def test_dropout_does_not_draw_from_the_augmentations_keys():
         return jax.random.uniform(jax.random.split(key)[1], image.shape)
 
     net = snn.Network((1, 1, 1), (Draw(), snn.Dense(1)))
-    params, x = ((), (jnp.ones((1, 1)), jnp.zeros(1))), np.zeros((999, 1, 1, 1))
+    params, x = ((), (jnp.ones((1, 1)), jnp.zeros(1))), np.zeros((20_000, 1, 1, 1))
     f, _ = snn.value_and_grad(snn.Objective(net, C=np.inf, augment=augment), params, x, x[:, 0, 0], key=KEY)
-    assert f == pytest.approx(1 / 6, abs=0.02)  # The mean square of two independent draws' difference.
+    assert f == pytest.approx(1 / 6, abs=0.006)  # The mean square of two independent draws' difference.
 
 
 @pytest.mark.parametrize("reflect", [False, True])

@@ -1,7 +1,9 @@
 """A run that learnt nothing says so."""
 
+import dataclasses
 import warnings
 
+import jax
 import numpy as np
 import pytest
 
@@ -17,7 +19,7 @@ DATA = snn.Dataset(X, Y)
     ("options", "message"),
     [
         ({"C": 1e-5}, "training data.*guessing.*raise --C.*simplenn auto"),
-        ({"solver": snn.SGD(1e-9), "steps": 1, "scale": 1e9}, "only 1 steps.*--time_max"),
+        ({"solver": snn.SGD(1e-9), "steps": 1, "init": "blank"}, "only 1 steps.*--time_max"),
         ({"test": snn.Dataset(X, (Y + 1) % 3)}, "test data.*same labels"),
         ({"val": snn.Dataset(X, (Y + 1) % 3), "steps": 1, "init": "trained"}, "validation data.*same labels"),
     ],
@@ -25,7 +27,11 @@ DATA = snn.Dataset(X, Y)
 def test_a_model_at_chance_gets_a_warning_with_its_cause(options, message):
     with warnings.catch_warnings(action="error", category=snn.InputWarning):
         good = snn.train(DATA, TINY, C=1, steps=10)
-    options = {"C": 1, "steps": 10} | options | ({"init": good} if "init" in options else {})
+    starts = {
+        "trained": good,
+        "blank": dataclasses.replace(good, params=jax.tree.map(np.zeros_like, good.params)),
+    }
+    options = {"C": 1, "steps": 10} | options | {"init": starts.get(options.get("init"))}
     with pytest.warns(snn.InputWarning, match=message) as caught:
         model = snn.train(DATA, TINY, **options)
     assert model.result["warnings"] == [str(warning.message) for warning in caught]
