@@ -33,13 +33,8 @@ def largest(tree: PyTree) -> Array:
     return jnp.stack([jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(tree)]).max()
 
 
-def flattened(tree: PyTree) -> Array:
-    """One sum over this compiles much sooner than a sum for each leaf."""
-    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])
-
-
 def norm(tree: PyTree) -> Array:
-    return jnp.sqrt(jnp.vdot(flat := flattened(tree), flat))
+    return jnp.sqrt(dot(tree, tree))
 
 
 def dtype_of(tree: PyTree) -> Any:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
@@ -155,8 +156,8 @@ def transposed(rows: Array) -> Array:
     columns = lax.optimization_barrier(lax.optimization_barrier(rows).mT)
     if rows.dtype != jnp.bfloat16:
         return columns
-    # XLA multiplies in float32 if it sees that layout on an operand. A reshape hides it.
-    return lax.optimization_barrier(columns.ravel()).reshape(columns.shape)
+    # XLA multiplies in float32 if it sees that layout on an operand, so the copy is asked for here.
+    return lax.optimization_barrier(with_layout_constraint(columns, Layout(tuple(range(rows.ndim)))))
 
 
 _product = Primitive("batched_product")

@@ -42,15 +42,21 @@ class Epoch(NamedTuple):
         return drawn(self.data, self.key, self.number, places, group)
 
     def gradient(
-        self, objective: Objective, params: PyTree, first: Array, count: Array, noise: Array
+        self, objective: Objective, params: PyTree, first: Array, count: Array | int, noise: Array
     ) -> tuple[Array, PyTree, Array]:
         """f and its gradient over `count` blocks, and their number of instances."""
 
-        def add(number: Array, sums: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
+        def one(number: Array) -> tuple[tuple[Array, PyTree], Array]:
             rows = self.block(number, model_of(objective).group)
-            found = value_and_gradient(objective, params, rows, noise)
-            return optax.tree.add_scale(sums[0], rows.count.astype(dtype), found), sums[1] + rows.count
+            return value_and_gradient(objective, params, rows, noise), rows.count
 
+        def add(number: Array, sums: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
+            found, size = one(number)
+            return optax.tree.add_scale(sums[0], size.astype(dtype), found), sums[1] + size
+
+        if isinstance(count, int) and count == 1:  # This saves three passes over the weights.
+            found, size = one(first)
+            return *found, size
         dtype = dtype_of(params)
         zeros = (jnp.zeros((), dtype), optax.tree.zeros_like(params)), jnp.int32(0)
         sums, size = lax.fori_loop(first, first + count, add, zeros)

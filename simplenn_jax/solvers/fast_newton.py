@@ -12,7 +12,7 @@ from jax import Array, lax
 from simplenn_jax.base.compiling import multiplying
 from simplenn_jax.base.errors import check_int, check_real
 from simplenn_jax.base.options import option
-from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, flattened, norm, replaced
+from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, norm, replaced
 from simplenn_jax.curvature import factors
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.plane import curvature_along
@@ -32,7 +32,7 @@ from simplenn_jax.solvers.status import Status, first_of
 _MOMENTUM, _REACH, _FALL, _SMOOTHING = 0.7, 3.0, 1.0, 0.7
 _OPEN_STEPS, _PLANNED_STEPS, FLAT_SHARE = 100, 1000, 0.2
 _OPEN_AVERAGE, _PLANNED_AVERAGE = 10, 30
-_SAMPLE, _LONGEST_PERIOD = 64, 16
+_SAMPLE, _LONGEST_PERIOD = 64, 32
 _WHOLE_SAMPLE, _FACTOR_SAMPLE, _RELATIVE_DAMPING = 2048, 256, 0.01
 _DROP, _PATIENCE = 0.8, 10
 _OVERSIZE, _SHRINKING_STEPS = 4, 8
@@ -104,9 +104,7 @@ class FastNewton(Solver):
         t, model = state.progress.steps, model_of(objective)
         noise = stream(key, "noise", t)
         epoch = Epoch(data, key, state.progress.iteration, self._blocks(data.total))
-        count = (
-            blocks_in_batch(epoch.number, state.block, epoch.blocks) if self.horizon is None else jnp.int32(1)
-        )
+        count = 1 if self.horizon is not None else blocks_in_batch(epoch.number, state.block, epoch.blocks)
         f, gradient, size = epoch.gradient(objective, state.params, state.block, count, noise)
 
         velocity = optax.tree.add_scale(gradient, _MOMENTUM, state.velocity)
@@ -120,11 +118,11 @@ class FastNewton(Solver):
             matrix, levels = curvature_along(objective, state.params, [d], sample, noise)
             return _smoothed(state.curvature, matrix[0, 0]), {name: levels[name] for name in state.levels}
 
-        due = (t % jnp.clip(t // 8, 1, _LONGEST_PERIOD) == 0) | (state.curvature == 0)
+        due = (t % jnp.clip(t // 4, 1, _LONGEST_PERIOD) == 0) | (state.curvature == 0)
         curvature, levels = lax.cond(due, measured, lambda: (state.curvature, state.levels))
 
         with jax.named_scope("update"):
-            fall = jnp.abs(dot(flattened(gradient), flattened(d)))
+            fall = jnp.abs(dot(gradient, d))
             slope = _smoothed(state.slope, fall)
             newton = jnp.where(curvature > 0, slope / curvature, 1)
             length = jnp.minimum(_REACH * newton, jnp.where(bounded, 1, jnp.inf))
@@ -167,12 +165,12 @@ class FastNewton(Solver):
         new = new._replace(block=block, progress=Progress(t + 1, epoch.number + ended, status))
         return new, _info(grad_norm, length / newton, new.damping, size)
 
-    def _rate(self, state: FastNewtonState, blocks: int, count: Array) -> Array:
+    def _rate(self, state: FastNewtonState, blocks: int, count: Array | int) -> Array:
         """The share of a full step to take. The noise that a step lets in falls as 1 / time."""
         dtype = state.damping.dtype
         seen = state.progress.iteration.astype(dtype) * blocks + state.block.astype(dtype)
         if self.horizon is None:
-            return jnp.minimum(count.astype(dtype) / (1 + seen / _OPEN_STEPS), 1) ** 0.5
+            return jnp.minimum(jnp.asarray(count, dtype) / (1 + seen / _OPEN_STEPS), 1) ** 0.5
         left = (self.horizon - seen) / ((1 - FLAT_SHARE) * self.horizon)
         return jnp.minimum(left, 1) / (1 + seen / _PLANNED_STEPS) ** 0.5
 

@@ -16,7 +16,7 @@ from simplenn_jax.runs.auto.symmetry import mirroring_suits
 DEFAULT_SECONDS = 60.0
 # docs/auto.md gives the reason for each of these.
 _EFFICIENCY, _LEAST_GAIN = 0.5, 1.15
-_LEAST_IMAGES = dict(zip(SIZES, (0, 5_000, 10_000, 20_000, 35_000, 140_000, 1_000_000), strict=True))
+_LEAST_IMAGES = dict(zip(SIZES, (0, 5_000, 10_000, 20_000, 45_000, 140_000, 1_000_000), strict=True))
 _MOST_EPOCHS, _LEAST_STEPS = 100, 300
 _SHIFT_EPOCHS, _F_SAMPLE = 8, 512
 
@@ -83,7 +83,7 @@ def choices(
         rate = speed.bfloat16 if value("bfloat16") and speed.bfloat16 else speed.float32
         gflop = value("time_max") * devices * rate
 
-        share = 32 if jax.default_backend() == "cpu" else 512
+        share, group = (32, 16) if jax.default_backend() == "cpu" else (512, 512)
         batch = min(max(128, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
         if value("solver") == "fast-newton":
             yield Choice(
@@ -91,7 +91,7 @@ def choices(
             )
             batch = value("first_batch")
         yield Choice(
-            "group", min(max(batch // devices, 8), share), "one device's chunk shares its statistics"
+            "group", min(max(batch // devices, 8), group), "one device's chunk shares its statistics"
         )
 
         if net is None:
