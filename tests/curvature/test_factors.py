@@ -125,3 +125,16 @@ def test_a_wide_layer_trains_on_every_device(float32):
         steps=9,
     )
     assert fit.f < fit.history[0]["f"]
+
+
+def test_a_weight_that_is_used_twice_has_the_factors_of_one_use_at_two_positions():
+    class RowByRow(snn.Conv):
+        def apply(self, params, x, run):
+            return jnp.concatenate([run.visit(self, params, row) for row in jnp.split(x, 2, 1)], 1)
+
+    twice, once = (
+        snn.Network((2, 1, 3), (kind(4, 1), snn.Tanh(), snn.Dense(1))) for kind in (RowByRow, snn.Conv)
+    )
+    params, x = snn.init_params(KEY, once), np.random.default_rng(0).normal(size=(5, 2, 1, 3))
+    found = [estimate(snn.Objective(net), params, x, np.zeros(5, int))["0.kernel"] for net in (twice, once)]
+    assert error(*found) < 1e-12

@@ -10,6 +10,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.objective.examples import in_groups, rows_of
+from simplenn_jax.objective.statistics import with_statistics
 from tests import oracle
 from tests.cases import KEY, error, flat, placed, stripes, tiny_problem, up_to
 from tests.objective.test_against_oracle import random_like
@@ -99,3 +100,12 @@ def test_training_ends_with_the_statistics_of_its_weights_on_any_devices(solver)
     assert error(one.params[2].mean, pooled.mean((0, 1, 2))) < 1e-10
     assert error(one.params[2].variance, pooled.var((0, 1, 2))) < 0.05
     assert (snn.feedforward(NET, one.params, x).argmax(1) == y).mean() > 0.9
+
+
+def test_the_running_variance_is_unbiased():
+    net, x = snn.Network((1, 1, 2), (snn.BatchNorm(), snn.Dense(1))), np.arange(8.0).reshape(4, 1, 1, 2) ** 2
+    objective = snn.Objective(net, group=4)
+    params = jax.jit(with_statistics)(
+        objective, snn.init_params(KEY, net), placed(objective, x, np.zeros(4)), KEY
+    )
+    assert error(params[0].variance, x.var((0, 1, 2), ddof=1)) < 1e-12
