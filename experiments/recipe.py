@@ -99,7 +99,7 @@ def main() -> None:
     options = common.parser("recipe", f"{__doc__} Other flags go to `simplenn auto`.")
     options.add_argument("data", nargs="+", help="each DATA or DATA@COUNT, with a test part")
     options.add_argument("--seconds", type=float, nargs="+", default=[40, 120], help="auto's budgets")
-    options.add_argument("--recipe_seconds", type=float, nargs="+", default=[60, 180])
+    options.add_argument("--recipe_seconds", type=float, nargs="*", default=[60, 180])
     options.add_argument("--seeds", type=int, default=3)
     args, flags = options.parse_known_args()
     races = {}

@@ -36,7 +36,10 @@ def main() -> None:
         ]
         return min(snn.train(data, seed=s, **settings).result["test_accuracy"] for s in range(args.seeds))
 
-    rows = [(name, *(percent(least(name, loss)) for loss in losses)) for name in cases]
+    rows = []
+    for name in cases:
+        rows.append((name, *(percent(least(name, loss)) for loss in losses)))
+        print(*rows[-1], flush=True)
     say_table(("the least test accuracy of the seeds", *losses), rows)
 
 
