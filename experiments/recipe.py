@@ -88,8 +88,8 @@ def draw(races: dict[str, Runs], path: Path) -> None:
         for colour, (name, label) in enumerate({"auto": "simplenn auto", "recipe": "PyTorch recipe"}.items()):
             budgets = sorted(seconds for entrant, seconds in runs if entrant == name)
             found = [[100 * run["test_accuracy"] for run in runs[name, seconds]] for seconds in budgets]
-            panel.plot(budgets, np.mean(found, -1), "o-", color=f"C{colour}", label=label)
-            panel.plot(budgets, found, "_", color=f"C{colour}")
+            panel.plot(budgets, list(map(np.mean, found)), "o-", color=f"C{colour}", label=label)
+            panel.plot(np.repeat(budgets, list(map(len, found))), sum(found, []), "_", color=f"C{colour}")
         panel.set(title=title, xlabel="training budget (s)", ylabel="test accuracy (%)", xlim=0)
         panel.legend(loc="lower right")
     save_figure(figure, path)

@@ -30,7 +30,7 @@ from simplenn_jax.solvers.status import Status, first_of
 
 # docs/fast-newton.md gives the reason for each of these.
 _MOMENTUM, _REACH, _FALL, _SMOOTHING = 0.7, 3.0, 1.0, 0.7
-_OPEN_STEPS, _PLANNED_STEPS, FLAT_SHARE = 100, 1000, 0.2
+_OPEN_STEPS, _PLANNED_STEPS, FLAT_SHARE = 100, 120, 0.6
 _OPEN_AVERAGE, _PLANNED_AVERAGE = 10, 30
 _SAMPLE, _LONGEST_PERIOD = 64, 32
 _WHOLE_SAMPLE, _FACTOR_SAMPLE, _RELATIVE_DAMPING = 2048, 256, 0.01

@@ -163,6 +163,6 @@ def test_a_horizon_ends_the_run_and_leaves_the_first_steps_as_they_are():
         loop = loop_for(snn.Objective(linear), snn.FastNewton(horizon=horizon), *ridge(1000), steps=999)
         return loop.run(last_step=last_step), loop.steps, flat(loop.state.params).tobytes()
 
-    assert run(100, 20) == run(5000, 20)
-    assert run(100, 23) != run(5000, 23)
+    assert run(100, 60) == run(5000, 60)
+    assert run(100, 63) != run(5000, 63)
     assert run(100, 10**6)[:2] == ("iteration_limit", 100)

@@ -30,7 +30,7 @@ from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.observers import Observer
 from simplenn_jax.training.settings import Settings, keyword_flags
 
-_TIMED_SHARES, _SAFETY, _NO_LIMIT = (0, 0.06, 0.17), 0.99, 10**6
+_TIMED_SHARES, _SAFETY, _NO_LIMIT = (0, 0.05, 0.2, 0.5), 0.99, 10**6
 
 
 def spelt(flag: str, value: Any) -> list[str]:
@@ -102,7 +102,7 @@ def _timed_horizon(loop: Loop, observers: Sequence[Observer]) -> Choice:
     loop.change_option("horizon", most)
     loop.run(observers, last_step=1)  # It also fills the caches, so it is not timed.
     horizon, pace = most, 0.0
-    for share in _TIMED_SHARES:  # The first steps measure the curvature more often, so the last ones count.
+    for share in _TIMED_SHARES:  # A shared machine's speed drifts, so the last choice is made late.
         seconds, steps = loop.logbook.seconds, loop.steps
         loop.run(observers, last_step=max(int(share * horizon), min(3, 1 + int(FLAT_SHARE * most))))
         if loop.steps > steps:
