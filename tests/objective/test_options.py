@@ -10,9 +10,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.kernels.convolution import target
-from simplenn_jax.objective.api import requested_execution
-from simplenn_jax.objective.examples import distribute
-from tests.cases import KEY, TINY, error, stripes, tiny_problem
+from tests.cases import KEY, TINY, error, placed, stripes, tiny_problem
 
 
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy"])
@@ -95,7 +93,7 @@ def test_alternating_flips_show_both_sides_in_two_epochs(alternate):
     x = np.tile(np.array([1.0, 0]).reshape(1, 1, 2, 1), (200, 1, 1, 1))
     augment = snn.Augment(flip=True, alternate=alternate)
     objective = snn.Objective(lambda w, x: w * x[:, 0, 0], C=np.inf, augment=augment)
-    data = distribute(requested_execution(objective), x, np.zeros(200))
+    data = placed(objective, x, np.zeros(200))
 
     @jax.jit
     def share(step):

@@ -62,16 +62,22 @@ def test_files_that_are_not_our_models_are_refused(model, tmp_path, monkeypatch)
         snn.load_model(path)
 
 
-@pytest.mark.filterwarnings("ignore:the bits may differ")
-@pytest.mark.parametrize("name", ["newton", "fast-newton", "sgd", "adam"])
-def test_a_run_folder_of_format_version_1_opens_and_resumes(cli, tmp_path, name):
-    shutil.copytree(VERSION_1 / name, tmp_path / "run")
+def open_and_resume(cli, folder, name):
+    """Checks a stored run's scores, and resumes a copy of it in run/. Gives what was recorded about it."""
+    shutil.copytree(folder / name, "run")
     x, y = stripes()
     np.savez("data.npz", x=x, y=y)
-    expected = json.loads((VERSION_1 / "expected.json").read_text())[name]
+    expected = json.loads((folder / "expected.json").read_text())[name]
     assert error(snn.load_model("run").scores(x[:2]), np.array(expected["scores"])) < 1e-5
     limit = "--iter_max" if name == "newton" else "--epoch_max"
     assert cli("train", "data.npz", "--out", "run", "--resume", limit, 3)[0] == 0
+    return expected
+
+
+@pytest.mark.filterwarnings("ignore:the bits may differ")
+@pytest.mark.parametrize("name", ["newton", "fast-newton", "sgd", "adam"])
+def test_a_run_folder_of_format_version_1_opens_and_resumes(cli, name):
+    expected = open_and_resume(cli, VERSION_1, name)
     if name == "fast-newton":  # It goes on from the same weights, by its revised method.
         before, _, after = (json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines())
         assert (after["steps"], after["f"] < 0.6 * before["f"]) == (12, True)
@@ -94,13 +100,6 @@ def test_an_exported_mat_of_format_version_1_opens():
 
 @pytest.mark.filterwarnings("ignore:the bits may differ")
 @pytest.mark.parametrize("name", ["newton", "fast-newton", "sgd", "adam", "auto"])
-def test_a_run_folder_of_format_version_2_opens_and_resumes(cli, tmp_path, name):
-    folder = VERSION_1.with_name("version_2")
-    shutil.copytree(folder / name, tmp_path / "run")
-    x, y = stripes()
-    np.savez("data.npz", x=x, y=y)
-    expected = json.loads((folder / "expected.json").read_text())[name]
-    assert error(snn.load_model("run").scores(x[:2]), np.array(expected["scores"])) < 1e-5
-    limit = "--iter_max" if name == "newton" else "--epoch_max"
-    assert cli("train", "data.npz", "--out", "run", "--resume", limit, 3)[0] == 0
+def test_a_run_folder_of_format_version_2_opens_and_resumes(cli, name):
+    expected = open_and_resume(cli, VERSION_1.with_name("version_2"), name)
     assert error(flat(snn.load_model("run").params), np.array(expected["params_after_3"])) < 1e-3
