@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check format bench
+.PHONY: run test check format bench gpu-check
 
 run: .venv/.installed  ## Train on the packaged sample
 	$(BIN)/simplenn auto --time_max 20
@@ -21,6 +21,9 @@ format: .venv/.dev
 
 bench: .venv/.bench  ## Time our kernels beside PyTorch's
 	$(BIN)/python -m experiments.bench
+
+gpu-check: .venv/.dev  ## A report on an accelerator. First run: .venv/bin/pip install "jax[cuda13]"
+	$(BIN)/python -m experiments.gpu_check $(DATA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

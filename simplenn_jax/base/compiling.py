@@ -16,12 +16,19 @@ from simplenn_jax.base.machine import xla_cpu_options
 T = TypeVar("T")
 _bfloat16 = jax.make_user_context(False)
 _REAL = (float, float | None, "float", "float | None")
+# The platform whose forms are traced, where it is not the default backend: `with target("gpu")`.
+target = jax.make_user_context(None)
+
+
+def for_cpu() -> bool:
+    """Whether the forms that XLA's CPU compiler needs are being traced."""
+    return (target.value or jax.default_backend()) == "cpu"
 
 
 @contextlib.contextmanager
-def fixed_numerics() -> Iterator[None]:
-    """Full-precision products unless the user asked for less, and one stream of random bits a key."""
-    precision = jax.config.values["jax_default_matmul_precision"] or "highest"
+def fixed_numerics(fast_math: bool = False) -> Iterator[None]:
+    """Full-precision products unless the user asked for less, and one stream of random bits per key."""
+    precision = jax.config.values["jax_default_matmul_precision"] or ("default" if fast_math else "highest")
     with jax.default_matmul_precision(precision), jax.threefry_partitionable(True):
         yield
 
@@ -68,7 +75,9 @@ def _abstract(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
 
 
-def _cpu_options(low_memory: bool, once: bool = False) -> dict[str, Any]:
+def _xla_options(low_memory: bool, once: bool, fast_math: bool) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {"xla_gpu_deterministic_ops": False} if fast_math and jax.default_backend() == "gpu" else {}
     options: dict[str, Any] = dict(xla_cpu_options())
     if jax.__version_info__ < (0, 11):
         # This pass would remove each `optimization_barrier` before fusion, where we need them.
@@ -83,20 +92,26 @@ def _cpu_options(low_memory: bool, once: bool = False) -> dict[str, Any]:
 @functools.lru_cache(maxsize=48)
 def _compile(function: Callable[..., Any], tree: Any, leaves: Any, options: Any, _numerics: Any) -> Any:
     lowered = jax.jit(function).lower(*jax.tree.unflatten(tree, leaves))
-    return lowered.compile(_cpu_options(*options) if jax.default_backend() == "cpu" else None)
+    return lowered.compile(_xla_options(*options))
 
 
 def executable(
-    function: Callable[..., T], *args: Any, low_memory: bool = False, once: bool = False
+    function: Callable[..., T],
+    *args: Any,
+    low_memory: bool = False,
+    once: bool = False,
+    fast_math: bool = False,
 ) -> Callable[..., T]:
     """Compile `function` for arguments like `args`, or find it compiled. Nothing runs.
 
     A program that runs only `once` is optimised less, which compiles it several times sooner.
     """
     leaves, tree = jax.tree.flatten(args)
-    with fixed_numerics():
+    with fixed_numerics(fast_math):
         numerics = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
-        return _compile(function, tree, tuple(map(_abstract, leaves)), (low_memory, once), tuple(numerics))
+        return _compile(
+            function, tree, tuple(map(_abstract, leaves)), (low_memory, once, fast_math), tuple(numerics)
+        )
 
 
 def is_tracing(*args: Any) -> bool:

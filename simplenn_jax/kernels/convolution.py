@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from simplenn_jax.base.compiling import multiplies_in_bfloat16
+from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.kernels import rounded, winograd
 from simplenn_jax.kernels.linear import product, transposed_once
 from simplenn_jax.kernels.windows import (
@@ -24,9 +24,6 @@ from simplenn_jax.kernels.windows import (
     shifted_views,
     window_counts,
 )
-
-# The platform whose forms are traced, where it is not the default backend: `with target("gpu")`.
-target = jax.make_user_context(None)
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
@@ -149,7 +146,7 @@ FORMS = {
 
 
 def choose_form(g: Geometry, channels: int, dtype: Any) -> Form:
-    if (target.value or jax.default_backend()) != "cpu":
+    if not for_cpu():
         return FORMS["native"]
     if multiplies_in_bfloat16() and channels > 4:
         return FORMS["rounded" if g.stride == 1 else "patches"]
@@ -173,4 +170,4 @@ def convolve(prepared: Array, bias: Array | None, x: Array, winners: Array | Non
     form = choose_form(g, x.shape[-1], x.dtype)
     y, winners = form.apply(prepared, x, winners, g)
     y = y if bias is None else y + bias[None, None, None]
-    return y if form is FORMS["native"] else transposed_once(y), winners
+    return transposed_once(y), winners

@@ -12,7 +12,7 @@ from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
-from simplenn_jax.base.compiling import multiplies_in_bfloat16
+from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
 
 Map = Callable[[Array], Array]
 
@@ -62,12 +62,12 @@ def _down(count: int) -> Map:
 
 def column_sums(rows: Array) -> Array:
     """(b, n, c) to (b, 1, c), as a matrix product. On CPU, XLA's own sum walks down one column at a time."""
-    return linear_map(_by_ones, _down(rows.shape[1]), rows)
+    return linear_map(_by_ones, _down(rows.shape[1]), rows) if for_cpu() else rows.sum(1, keepdims=True)
 
 
 def repeated_rows(row: Array, count: int) -> Array:
     """(b, 1, c) to (b, count, c). Its transpose is `column_sums`."""
-    return linear_map(_down(count), _by_ones, row)
+    return linear_map(_down(count), _by_ones, row) if for_cpu() else _down(count)(row)
 
 
 def scaled_and_shifted(scale: Array | None, bias: Array | None, x: Array) -> Array:
@@ -82,8 +82,13 @@ def _same(x: Array) -> Array:
 
 
 def transposed_once(x: Array) -> Array:
-    """`x`. Going backward, XLA computes its cotangent once, and not inside each consumer."""
-    return linear_map(_same, lax.optimization_barrier, x)
+    """`x`. Going backward on CPU, XLA computes its cotangent once, and not inside each consumer."""
+    return linear_map(_same, lax.optimization_barrier, x) if for_cpu() else x
+
+
+def computed_once(x: Array) -> Array:
+    """`x`, which on CPU XLA would otherwise compute again inside each consumer."""
+    return lax.optimization_barrier(x) if for_cpu() else x
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from simplenn_jax.base.compiling import for_cpu
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.kernels.convolution import target
 from simplenn_jax.models.protocol import Predictor
 
 AXIS = "data"
@@ -61,7 +61,7 @@ def shared_out(
 
     An accelerator does it all, because there a branch waits for the host.
     """
-    if mesh.size == 1 or not items or (target.value or jax.default_backend()) != "cpu":
+    if mesh.size == 1 or not items or not for_cpu():
         return {name: function(item) for name, item in items.items()}
     workers = min(mesh.size, len(items) + 1)  # The last stands for all that have nothing to do.
     load, owners, one = [0] * workers, {}, jax.jit(function)

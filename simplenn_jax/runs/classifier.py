@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from simplenn_jax.base.compiling import call, fixed_numerics
+from simplenn_jax.base.compiling import call, fixed_numerics, target
 from simplenn_jax.base.errors import InputError, check_int, naming
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
 from simplenn_jax.data.dataset import Dataset, required_labels
@@ -18,7 +18,6 @@ from simplenn_jax.data.images import check_dim, clean_images
 from simplenn_jax.data.labels import class_indices
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.preprocessing import Preprocessing
-from simplenn_jax.kernels.convolution import target
 from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.objective.chunks import Chunk, over_chunks

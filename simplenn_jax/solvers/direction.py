@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from simplenn_jax.base.compiling import multiplies_in_bfloat16
+from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.base.trees import PyTree, by_path, norm, replaced
 from simplenn_jax.kernels.linear import matmul
 from simplenn_jax.models.protocol import Layout
@@ -42,7 +42,7 @@ def orthogonalised(matrix: Array) -> Array:
     rows = matrix.T if tall else matrix
     blocks = 1 if len(rows) <= _FULL_WIDTH else -(-len(rows) // _BLOCK_WIDTH)
     x = jax.vmap(_unit)(jnp.pad(rows, [(0, -len(rows) % blocks), (0, 0)]).reshape(blocks, -1, rows.shape[1]))
-    x = lax.fori_loop(0, _ROUNDS, _newton_schulz, x)
+    x = lax.fori_loop(0, _ROUNDS, _newton_schulz, x, unroll=not for_cpu())
     x = x.reshape(-1, rows.shape[1])[: len(rows)]
     return _unit(x.T if tall else x)
 

@@ -69,7 +69,7 @@ class _FirstOrder(Solver):
         epoch, part = jnp.divmod(t, batches)
         order = lax.cond(part == 0, lambda: shuffled(key, epoch, data.total), lambda: state.order)
         ids = order.at[part * size + lax.iota(jnp.int32, size)].get(mode="fill", fill_value=-1)
-        batch = take(data, ids)
+        batch = dataclasses.replace(take(data, ids), epoch=epoch)
         f, gradient = value_and_gradient(objective, state.params, batch, stream(key, "noise", t))
 
         with jax.named_scope("update"):

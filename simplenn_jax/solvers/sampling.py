@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from simplenn_jax.base.compiling import for_cpu
 from simplenn_jax.objective.examples import Examples, take
 
 _PURPOSES = ("order", "noise", "curvature")
@@ -35,7 +36,9 @@ def shuffled_at(key: Array, epoch: Array, places: Array, total: int) -> Array:
 
     with jax.named_scope("shuffle"):
         secrets = jax.random.bits(stream(key, "order", epoch), (_SWAPS, 2), jnp.uint32)
-        ids, _ = lax.scan(swap, jnp.minimum(places, total - 1).astype(jnp.uint32), secrets)
+        ids, _ = lax.scan(
+            swap, jnp.minimum(places, total - 1).astype(jnp.uint32), secrets, unroll=not for_cpu()
+        )
         return jnp.where(places < total, ids.astype(jnp.int32), -1)
 
 

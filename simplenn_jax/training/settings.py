@@ -33,10 +33,13 @@ class Settings:
     seed: int = option(0, "Default 0.")
     float64: bool = option(False, "Compute in float64.")
     bfloat16: bool = option(False, "Multiply in bfloat16, with weights and sums in float32.")
+    fast_math: bool = option(
+        False, "On an accelerator, allow less precise products, and kernels whose bits differ between runs."
+    )
     scale: float | None = option(None, "Divide pixels by this. Default 255 for 8-bit images.")
     channel_mean: bool = option(False, "Subtract each channel's mean, and not the mean image.")
     flip: bool = option(False, "Augment: mirror half the images.")
-    alternate: bool = option(False, "With --flip and fast-newton, mirror each image in every other epoch.")
+    alternate: bool = option(False, "With --flip, mirror each image in every other epoch. Not for newton.")
     shift: int = option(0, "Augment: move each image by up to this many pixels.")
     reflect: bool = option(False, "Fill the gap that a shift leaves with the image's reflection, not zeros.")
     mirror: bool = option(
@@ -95,6 +98,8 @@ class Settings:
     def objective(self, net: Network) -> Objective:
         if self.shift >= min(net.input_shape[:2]):
             raise InputError(f"a shift of {self.shift} moves images of shape {net.input_shape} out of sight")
+        if self.alternate and not (self.flip and self.solver.unit == "epoch"):
+            notice("--alternate has no effect without --flip and a solver that walks through epochs")
         augment = (
             Augment(self.flip, self.shift, self.reflect, self.alternate) if self.flip or self.shift else None
         )

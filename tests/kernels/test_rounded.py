@@ -13,7 +13,7 @@ from jax import lax
 from simplenn_jax.base.compiling import executable, multiplying
 from simplenn_jax.kernels import rounded
 from simplenn_jax.kernels.linear import product
-from simplenn_jax.runs.auto.speed import multiplies_in_bfloat16
+from simplenn_jax.runs.auto.speed import has_bfloat16_hardware
 
 
 def whole(*shape):
@@ -64,6 +64,6 @@ def test_the_patches_are_never_widened(float32, outputs):
 
     text = executable(gradients, whole(8, 8, 8, 32), whole(3, 3, 32, outputs)).as_text()
     entry = text[text.index("ENTRY") :]
-    if "ynn_fusion" not in entry or not multiplies_in_bfloat16():
+    if "ynn_fusion" not in entry or not has_bfloat16_hardware():
         pytest.skip("this processor has no fast bfloat16 products")
     assert not any(f"f32[512,{9 * width}]" in entry for width in (32, outputs))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.kernels.convolution import target
+from simplenn_jax.base.compiling import target
 from simplenn_jax.models.network.layer import Pass
 from simplenn_jax.models.network.network import param_shapes
 from tests import oracle

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.kernels.convolution import target
+from simplenn_jax.base.compiling import target
 from tests.cases import KEY, TINY, error, placed, stripes, tiny_problem
 
 

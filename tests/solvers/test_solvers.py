@@ -8,7 +8,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.base import compiling
-from simplenn_jax.kernels.convolution import target
+from simplenn_jax.base.compiling import target
 from simplenn_jax.training.observers import Observer
 from tests.cases import KEY, TINY, error, flat, linear, loop_for, placed, ridge, tiny_problem, up_to
 from tests.objective.test_against_oracle import EVERY_LAYER

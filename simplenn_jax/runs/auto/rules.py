@@ -12,6 +12,7 @@ from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.swift import SIZES, swift
 from simplenn_jax.runs.auto.speed import Speed
 from simplenn_jax.runs.auto.symmetry import mirroring_suits
+from simplenn_jax.solvers.solver import as_solver
 
 DEFAULT_SECONDS = 60.0
 # docs/auto.md gives the reason for each of these.
@@ -99,7 +100,7 @@ def choices(
         epochs = images_within(net or swift(value("net"), data.dim, classes), gflop) / len(data)
         if "flip" not in given:
             yield Choice("flip", *mirroring_suits(data.images, required_labels(data)))
-        if value("flip"):
+        if value("flip") and as_solver(value("solver")).unit == "epoch":
             yield Choice("alternate", True, "two epochs then show both sides of every image")
         yield Choice("mirror", value("flip"), "it helps exactly where flips do")
         if epochs < _SHIFT_EPOCHS or min(data.dim[:2]) < 8:

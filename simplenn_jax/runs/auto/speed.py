@@ -23,7 +23,7 @@ class Speed(NamedTuple):
     bfloat16: float | None  # None unless the hardware multiplies in it.
 
 
-def multiplies_in_bfloat16() -> bool:
+def has_bfloat16_hardware() -> bool:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         return not _BFLOAT16_FLAGS.isdisjoint(processor().flags)
@@ -37,7 +37,7 @@ def _remembered() -> Speed:
     with contextlib.suppress(OSError, ValueError, TypeError):
         return Speed(*json.loads(file.read_bytes()))
     mesh = mesh_of(devices)
-    speed = Speed(layer_rate(mesh, False), layer_rate(mesh, True) if multiplies_in_bfloat16() else None)
+    speed = Speed(layer_rate(mesh, False), layer_rate(mesh, True) if has_bfloat16_hardware() else None)
     with contextlib.suppress(OSError):  # Without a cache it is measured each time.
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, json.dumps(speed).encode())

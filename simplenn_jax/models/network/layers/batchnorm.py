@@ -11,7 +11,13 @@ from jax import Array, lax
 
 from simplenn_jax.base.errors import check_real, check_switch
 from simplenn_jax.base.trees import PyTree, Shape
-from simplenn_jax.kernels.linear import column_sums, repeated_rows, scaled_and_shifted, transposed_once
+from simplenn_jax.kernels.linear import (
+    column_sums,
+    computed_once,
+    repeated_rows,
+    scaled_and_shifted,
+    transposed_once,
+)
 from simplenn_jax.models.network.layer import Pass, WeightedLayer
 from simplenn_jax.models.protocol import Role
 
@@ -52,8 +58,7 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
         scale, bias, *running = params
         run.hold(running)
         if run.group:
-            # The barrier keeps XLA from pooling again for each use of the rows.
-            rows = lax.optimization_barrier(x).reshape(len(x) // run.group, -1, x.shape[-1])
+            rows = computed_once(x).reshape(len(x) // run.group, -1, x.shape[-1])
             n = rows.shape[1]
             mean = column_sums(rows) / n
             centred = rows - repeated_rows(mean, n)
