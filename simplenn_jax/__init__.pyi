@@ -29,6 +29,7 @@ from .models.network.network import Network as Network
 from .models.network.network import feedforward as feedforward
 from .models.network.network import init_params as init_params
 from .models.network.presets import preset as preset
+from .models.wrapping.wrap import wrap as wrap
 from .objective.api import value_and_grad as value_and_grad
 from .objective.augment import Augment as Augment
 from .objective.objective import Objective as Objective
@@ -55,3 +56,4 @@ from .solvers.solver import Demand as Demand
 from .solvers.solver import Progress as Progress
 from .solvers.solver import Solver as Solver
 from .solvers.status import Status as Status
+from .solvers.stepping import stepper as stepper

@@ -38,6 +38,13 @@ def float32():
 
 
 @pytest.fixture
+def as_users_have_it():
+    """Users' models and their libraries promote implicitly."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@pytest.fixture
 def cli(capsys, monkeypatch, tmp_path, float32):
     """Runs the command line in this process, in an empty folder; gives (status, stdout, stderr)."""
     import warnings

@@ -5,7 +5,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
-from experiments import race
+from experiments import gpu_check, gpu_probes, race
 from simplenn_jax.sklearn import NewtonClassifier
 from tests.cases import TINY, stripes, write_tiny_files
 
@@ -33,3 +33,21 @@ def test_the_quick_race_runs_and_resumes(tmp_path, capsys):
     race.main(arguments)
     assert (capsys.readouterr().out, {file: file.stat().st_mtime_ns for file in runs}) == (table, runs)
     assert (tmp_path / "race" / "race.png").exists()
+
+
+def test_the_accelerator_check_runs_on_any_device(tmp_path, monkeypatch, capsys):
+    # To be quick, the probes run in this process, and the reference cases are left to their own tests.
+    monkeypatch.setattr(gpu_check, "probed", lambda arguments, env: gpu_probes.run(**arguments))
+    monkeypatch.setattr(gpu_check, "reference_cases", lambda env: [("reference", "a stand-in", False)])
+    monkeypatch.setattr(gpu_check.concurrent.futures.ThreadPoolExecutor, "submit", _at_once)
+    data, _, net, *_ = write_tiny_files(tmp_path)
+    assert gpu_check.main([data, "--small", net, "--seconds", "0", "--out", str(tmp_path)]) == 1
+    rows = json.loads((tmp_path / "report.json").read_bytes())
+    assert [good for what, _, good in rows if "the same bits" in what or "fast_math" in what] == [True] * 5
+    assert capsys.readouterr().out.startswith("FAILED reference")
+
+
+def _at_once(pool, function, *arguments):
+    future = gpu_check.concurrent.futures.Future()
+    future.set_result(function(*arguments))
+    return future

@@ -51,6 +51,12 @@ def flag_values(holder: Any) -> dict[str, Any]:
     return values
 
 
+def flag_defaults(cls: type) -> dict[str, Any]:
+    """The default of each option that has one."""
+    flags = flags_declared(cls).items()
+    return {name: for_json(getattr(cls, flag.field)) for name, flag in flags if hasattr(cls, flag.field)}
+
+
 def with_values(holder: Any, flags: Mapping[str, Any]) -> Any:
     """A copy of a dataclass with those of `flags` that are its options."""
     changes = {f.field: flags[name] for name, f in flags_declared(type(holder)).items() if name in flags}

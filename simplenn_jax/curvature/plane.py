@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from simplenn_jax.base.trees import PyTree, dot
-from simplenn_jax.curvature.products import times_hessian
+from simplenn_jax.curvature.products import check_forward_mode, times_hessian
 from simplenn_jax.models.protocol import Linear, just_apply
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
@@ -24,7 +24,8 @@ def curvature_along(
     objective: Objective, params: PyTree, directions: list[PyTree], data: Examples, key: Array | None
 ) -> Restricted:
     """Costs one Jv per direction, and no backward pass."""
-    model = model_of(objective)
+    check_forward_mode(objective)
+    model, prepare = model_of(objective), preparation(objective)
 
     def work(shared: tuple[PyTree, PyTree], chunk: Chunk) -> tuple[Restricted, None]:
         def outputs(prepared: PyTree) -> tuple[Array, dict[str, Array]]:
@@ -47,10 +48,8 @@ def curvature_along(
         return Restricted((jv[:, None] * bjv[None]).reshape(len(jv), len(jv), -1).sum(-1), squares), None
 
     with jax.named_scope("plane"):
-        stacked = jax.tree.map(lambda *v: jnp.stack(v), *map(preparation(objective), directions))
-        matrix, squares = over_chunks(objective, work, (preparation(objective)(params), stacked), data, key)[
-            0
-        ]
+        stacked = jax.tree.map(lambda *v: jnp.stack(v), *map(prepare, directions))
+        (matrix, squares), _ = over_chunks(objective, work, (prepare(params), stacked), data, key)
         decayed = [penalty_gradient(objective, data, v) for v in directions]
         matrix += jnp.array([[dot(u, v) for u in directions] for v in decayed])
         return Restricted(matrix, jax.tree.map(jnp.sqrt, squares))

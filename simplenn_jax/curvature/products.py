@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from simplenn_jax.base.errors import notice
+from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.curvature.stored import StoredJacobian
 from simplenn_jax.objective.chunks import Chunk, over_chunks
@@ -44,8 +44,17 @@ def times_hessian(objective: Objective, z: Array, chunk: Chunk, jv: Array) -> Ar
     return chunk.weighted(jax.vmap(product)(z, chunk.y, jv.reshape(z.shape)))
 
 
+def check_forward_mode(objective: Objective) -> None:
+    if not model_of(objective).has_forward_mode:
+        raise InputError(
+            "the model has a custom_vjp function, for which JAX has no Jacobian-vector product; write it "
+            'with custom_jvp, or use SGD, Adam, Optax or NewtonCG(product="stored")'
+        )
+
+
 def linearise_chunk(objective: Objective, prepared: PyTree, chunk: Chunk) -> tuple[Array, Any]:
     """The outputs, and v -> Jv as a pytree whose leaves are the residuals."""
+    check_forward_mode(objective)
     return jax.linearize(lambda p: model_of(objective).scores(p, chunk.x, chunk.keys), prepared)
 
 

@@ -202,3 +202,10 @@ _rounded_product = bilinear(
 def product(left: Array, right: Array) -> Array:
     """The product of two matrices, in bfloat16 where `multiplying` asks for that. So are its derivatives."""
     return _rounded_product(left, right) if multiplies_in_bfloat16() else left @ right
+
+
+def tall_product(rows: Array, matrix: Array) -> Array:
+    """`product`, for so many rows that the derivative by the matrix is worth a transposed copy of them."""
+    if multiplies_in_bfloat16() or not for_cpu():
+        return product(rows, matrix)
+    return batched_product(rows[None], matrix[None])[0]

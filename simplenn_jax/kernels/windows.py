@@ -88,6 +88,13 @@ def won(winners: Array, index: Any, dtype: Any) -> Array:
     return lax.max(lax.sub(np.ones((), dtype), distance), np.zeros((), dtype))
 
 
+def unpooled(cotangent: Array, winners: Array | None, size: int) -> Array:
+    """The derivative by each entry of the windows, stacked on axis 1, from that by their maximum."""
+    if winners is None:
+        return cotangent
+    return jnp.stack([cotangent * won(winners, index, cotangent.dtype) for index in range(size**2)], 1)
+
+
 @functools.partial(jax.checkpoint, prevent_cse=False)  # Saves the winners, not their larger masks.
 def _select(candidates: Candidates, winners: Array) -> Array:
     if not isinstance(candidates, list):

@@ -1,42 +1,145 @@
 """A user's `apply(params, x)` as a model."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax
-from jax import Array
+from jax import Array, lax
 
-from simplenn_jax.base.errors import InputError
-from simplenn_jax.base.trees import PyTree, Shape, dtype_of
+from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.errors import InputError, notice, warn
+from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, replaced, shapes_of
+from simplenn_jax.models.discovery import tracing
+from simplenn_jax.models.discovery.discovered import Discovered, Findings
+from simplenn_jax.models.discovery.tracing import Forward, Graph
 from simplenn_jax.models.protocol import Predictor, Visit, just_apply
+
+# A function that calls back to the host, or that already runs on our kernels, gains nothing from discovery.
+_LEFT_WHOLE = {"pure_callback", "io_callback", "linear_map", "shard_map"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Function(Predictor):
+    """By itself it has no sites. `for_inputs` finds them."""
+
     apply: Callable[[PyTree, Array], Any]
+    _forward_mode: bool = dataclasses.field(default=True, kw_only=True)
+
+    hint = "a Flax or Equinox module, or a model with dropout or batch statistics, needs snn.wrap"
+
+    def __call__(self, params: PyTree, x: Array) -> Array:
+        """The outputs in prediction."""
+        return self.apply(params, x)
+
+    def forward(self, training: bool) -> Forward:
+        return lambda params, x, key: (self.apply(params, x), None)
+
+    def is_state(self, path: str) -> bool:
+        return path.startswith("batch_stats.")
+
+    def held(self, prepared: PyTree, x: Any) -> Collection[str]:
+        return list(filter(self.is_state, by_path(prepared)))
 
     def scores(
         self, prepared: PyTree, x: Array, keys: Array | None = None, visit: Visit = just_apply
     ) -> Array:
+        state = {
+            path: lax.stop_gradient(leaf) for path, leaf in by_path(prepared).items() if self.is_state(path)
+        }
         with jax.named_scope("feedforward"):
-            return self.apply(prepared, x)
+            return self.apply(replaced(prepared, state), x)
+
+    @property
+    def has_forward_mode(self) -> bool:
+        return self._forward_mode
+
+    def batch_like(self, params: PyTree, x: Any, n: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((n, *x.shape[1:]), self.input_dtype(x.dtype, dtype_of(params)))
+
+    @contextlib.contextmanager
+    def tried_on(self, batch: jax.ShapeDtypeStruct) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The user's code, or its library, may raise anything.
+            raise InputError(
+                f"the model fails on a batch of shape {batch.shape}: {error}\n({self.hint})"
+            ) from error
 
     def output_shape(self, params: PyTree, x: Any) -> Shape:
         shape: Shape = ()
         for n in (2, 3):  # Two sizes, so that a fixed axis cannot pass for the batch.
-            batch = jax.ShapeDtypeStruct((n, *x.shape[1:]), self.input_dtype(x.dtype, dtype_of(params)))
-            try:
+            with self.tried_on(batch := self.batch_like(params, x, n)):
                 z = jax.eval_shape(self.apply, params, batch)
-            except (TypeError, ValueError) as error:
-                raise InputError(f"the model fails on a batch of shape {batch.shape}: {error}") from error
             if not isinstance(z, jax.ShapeDtypeStruct) or z.shape[:1] != (n,):
                 got = jax.tree.map(lambda leaf: leaf.shape, z)
+                hint = f"; {self.hint}" if isinstance(z, tuple) else ""
                 raise InputError(
-                    f"for a batch of shape {batch.shape} the model must give ({n}, ...), not {got}"
+                    f"for a batch of shape {batch.shape} the model must give ({n}, ...), not {got}{hint}"
                 )
             shape = z.shape[1:]
         return shape
+
+    def for_inputs(self, params: PyTree, x: Any, group: int) -> Predictor:
+        leaves, tree = jax.tree.flatten(shapes_of(params))
+        batch, x64 = self.batch_like(params, x, 1), jax.config.values["jax_enable_x64"]
+        with fixed_numerics():
+            model, doubts = _examined(self, tree, tuple(leaves), batch, group, x64)
+        for doubt in doubts:
+            warn(doubt)
+        return model
+
+    def on_interaction(self) -> str:
+        """The warning for a model whose instances affect one another in prediction."""
+        return (
+            "the model's instances affect one another, as in batch normalisation, so f depends on the chunk "
+            "size and the devices; give the module to snn.wrap, which takes statistics over fixed groups"
+        )
+
+    def doubts(self, model: Discovered, params: PyTree) -> list[str]:
+        return []
+
+
+@functools.lru_cache(maxsize=32)
+def _examined(
+    function: Function, tree: Any, leaves: Any, batch: jax.ShapeDtypeStruct, group: int, _x64: bool
+) -> tuple[Predictor, list[str]]:
+    """The model with its sites, or as it is where it cannot be taken apart; and any warnings."""
+    params = tree.unflatten(leaves)
+
+    def graph(training: bool, n: int, rules: Collection[str] = ()) -> Graph:
+        with function.tried_on(x := function.batch_like(params, batch, n)):
+            return tracing.trace(function.forward(training), params, x, rules)
+
+    bare, two = type(function) is Function, graph(False, 2)
+    in_training = two if bare else graph(True, 2)
+    if tracing.lacks_forward_mode(
+        function.forward(True), in_training, params, function.batch_like(params, batch, 2)
+    ):
+        function = dataclasses.replace(function, _forward_mode=False)
+    if tracing.instances_interact(two, graph(False, 3)):
+        return function, [function.on_interaction()]
+    if bare and any(equation.primitive.name in _LEFT_WHOLE for equation in tracing.operations(two)):
+        return function, []
+
+    differs = not tracing.compute_alike(two, in_training) or bool(in_training.updates)
+    unit = group if differs and tracing.instances_interact(in_training, graph(True, 3)) else 1
+    rules, state = tracing.plain_rules([two, in_training]), frozenset(function.held(params, batch))
+    shape = function.output_shape(params, batch)
+    findings = Findings(
+        function, lambda train: graph(train, unit if train else 1, rules), state, unit, differs, shape
+    )
+    try:
+        model = Discovered(findings)
+    except InputError:
+        if not bare:
+            raise
+        notice("the model fails on a batch of one instance, so its layers are not looked for")
+        return function, []
+    notice(f"the model's weights, and the curvature that each gets:\n{model.summary(list(by_path(params)))}")
+    return model, function.doubts(model, params)
 
 
 def as_predictor(model: Any) -> Predictor:

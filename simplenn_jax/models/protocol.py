@@ -87,6 +87,13 @@ def just_apply(name: str, operation: Linear, weights: PyTree, x: Array) -> Array
     return operation.linear(weights, x, None)[0]
 
 
+def fitting_chunk(activations: int, weights: int, cpu: bool) -> int:
+    """Instances whose activations fit a core's cache, or enough of them to fill an accelerator."""
+    # Each chunk reads every weight and adds a whole gradient, so many weights need many instances.
+    fitting = max((2**20 if cpu else 2**28) // activations, min(weights // 2**15, 64), 4)
+    return min(1 << (fitting.bit_length() - 1), 256 if cpu else 2048)
+
+
 class Predictor(abc.ABC):
     """A hashable description of a function. Its weights travel apart from it, and are known by key path."""
 
@@ -103,6 +110,10 @@ class Predictor(abc.ABC):
     def output_shape(self, params: PyTree, x: Any) -> Shape:
         """Of one instance. Raises InputError where the weights or the batch `x` do not fit the model."""
 
+    def for_inputs(self, params: PyTree, x: Any, group: int) -> "Predictor":
+        """The model to run for weights like `params` and batches like `x`, with any groups of this size."""
+        return self
+
     def prepare(self, params: PyTree) -> PyTree:
         """What `scores` takes in place of `params`: linear in them, and computed once per pass."""
         return params
@@ -115,6 +126,11 @@ class Predictor(abc.ABC):
     def is_random(self) -> bool:
         """Whether the outputs depend on `keys`."""
         return False
+
+    @property
+    def has_forward_mode(self) -> bool:
+        """Whether JAX can multiply its Jacobian by a vector."""
+        return True
 
     @property
     def group(self) -> int:

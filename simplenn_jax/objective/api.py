@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,7 +12,7 @@ from simplenn_jax.base.compiling import call
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.objective.examples import Examples, from_arrays
 from simplenn_jax.objective.execution import Execution, execution_for
-from simplenn_jax.objective.objective import Objective, check_problem, model_of
+from simplenn_jax.objective.objective import Objective, as_weights, checked, model_of
 from simplenn_jax.objective.values import value_and_gradient
 
 # function(objective, params, data, key)
@@ -29,13 +28,17 @@ def _taking_arrays(function: OverData, execution: Execution) -> Callable[..., An
     return lambda objective, params, x, y, key: function(objective, params, from_arrays(execution, x, y), key)
 
 
+def as_arrays(*given: Any) -> list[Any]:
+    return [array if isinstance(array, jax.Array) else np.asarray(array) for array in given]
+
+
 def on_arrays(function: OverData, objective: Objective, params: PyTree, x: Any, y: Any, key: Any) -> Any:
     """Check the arrays and run `function` on them, compiled. `x` may instead be a solver's data."""
     if isinstance(x, Examples):
         return call(function, objective, params, x, key, low_memory=x.execution.low_memory)
-    x, y = (a if isinstance(a, jax.Array) else np.asarray(a) for a in (x, y))
-    params, execution = jax.tree.map(jnp.asarray, params), requested_execution(objective)
-    check_problem(objective, params, x, y)
+    params, (x, y) = as_weights(params), as_arrays(x, y)
+    objective = checked(objective, params, x, y)
+    execution = requested_execution(objective)
     function_of_arrays = _taking_arrays(function, execution)
     return call(function_of_arrays, objective, params, x, y, key, low_memory=execution.low_memory)
 

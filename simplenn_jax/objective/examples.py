@@ -160,6 +160,15 @@ def evenly(data: Examples, most: int) -> Examples:
     return take(data, jnp.asarray(np.random.RandomState(0).randint(edges[:-1], edges[1:]), jnp.int32))
 
 
+def spread(batch: Examples, most: int) -> Examples:
+    """A batch, or at most `most` of its rows at equal steps."""
+    rows = len(batch.ids)
+    if rows <= most:
+        return batch
+    places = jnp.arange(most, dtype=jnp.int32) * rows // most
+    return take(batch, jnp.where(batch.ids[places] < 0, -1, places))
+
+
 def in_groups(data: Examples, group: int, key: Array) -> Examples:
     """The same instances, in groups whose members depend on the key and their ids alone."""
     if data.group == group:

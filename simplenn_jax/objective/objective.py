@@ -27,7 +27,7 @@ class Objective:
     `bsize`, `devices` and `low_memory` are no part of f. They ask for an `Execution`.
 
     Attributes:
-        model: A `Network`, or any `apply(params, x)` that maps a batch to a batch of outputs.
+        model: A `Network`, what `wrap` gives, or any `apply(params, x)` from a batch to its outputs.
         loss: "mse", "cross-entropy", or a convex `loss(z, y)` of one instance that gives a scalar.
         C: Larger regularises less; `math.inf` not at all.
         bsize: Instances that a device works on at once. It changes speed, memory and rounding only.
@@ -97,11 +97,28 @@ def is_random(objective: Objective) -> bool:
     return objective.augment is not None or model_of(objective).is_random
 
 
-def check_problem(objective: Objective, params: PyTree, x: Any, y: Any) -> None:
-    """Refuse a model, loss and data whose shapes do not belong together."""
+def as_weights(params: PyTree) -> PyTree:
+    try:
+        return jax.tree.map(jnp.asarray, params)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"params must be a pytree of arrays ({error}); for a Flax or Equinox module, use snn.wrap"
+        ) from None
+
+
+def for_inputs(objective: Objective, params: PyTree, x: Any) -> Objective:
+    """With the model that runs on batches like `x`. For a user's function, that finds its sites."""
+    return dataclasses.replace(objective, model=model_of(objective).for_inputs(params, x, objective.group))
+
+
+def checked(objective: Objective, params: PyTree, x: Any, y: Any) -> Objective:
+    """`for_inputs`, or a refusal of a model, loss and data whose shapes do not belong together."""
     dtypes = {str(leaf.dtype) for leaf in jax.tree.leaves(params)}
     if dtypes not in ({"float32"}, {"float64"}):
-        raise InputError(f"params must be arrays, all float32 or all float64, not {sorted(dtypes)}")
+        raise InputError(
+            f"params must be arrays, all float32 or all float64, not {sorted(dtypes)}; "
+            "for a module with other leaves, use snn.wrap"
+        )
     if objective.bfloat16 and dtypes != {"float32"}:
         raise InputError("bfloat16 goes with float32 weights, and not with float64")
     if not x.shape or not y.shape or x.shape[0] != y.shape[0] or x.shape[0] == 0:
@@ -116,6 +133,7 @@ def check_problem(objective: Objective, params: PyTree, x: Any, y: Any) -> None:
             f"the model's outputs have shape {(len(y), *shape)}, but the float targets {y.shape}; "
             "class labels must be integers"
         )
+    return for_inputs(objective, params, x)
 
 
 def _check_loss(loss: Loss, z: jax.ShapeDtypeStruct, y: Any) -> None:

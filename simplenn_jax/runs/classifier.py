@@ -25,6 +25,7 @@ from simplenn_jax.objective.examples import Examples, Scaling, distribute
 from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, preparation
 from simplenn_jax.objective.values import predicted
+from simplenn_jax.runs.folder.files import MODEL, check_has_model
 from simplenn_jax.runs.formats import matlab_model
 from simplenn_jax.runs.formats.storage import pack, unpack, write_atomically
 
@@ -195,7 +196,10 @@ def _from_bytes(content: bytes) -> Model:
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Open a saved model, the model of a run folder, or one of simpleNN's .mat models."""
-    file = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
+    file = Path(path)
+    if file.is_dir():
+        check_has_model(file)
+        file /= MODEL
     with naming(file):
         check_room([file.stat().st_size], 1, "the model")
         if file.suffix.lower() == ".mat":

@@ -16,7 +16,7 @@ from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.presets import PRESETS, preset
 from simplenn_jax.runs.classifier import Model, load_model
-from simplenn_jax.runs.folder.files import INITIAL
+from simplenn_jax.runs.folder.files import INITIAL, check_has_model
 from simplenn_jax.runs.formats.networks import declared_input, read_network
 from simplenn_jax.runs.inputs import READING
 from simplenn_jax.solvers.solver import SOLVERS
@@ -109,6 +109,7 @@ def recorded_settings(config: Mapping[str, Any]) -> Settings:
 
 def recorded_job(folder: Path, config: Mapping[str, Any], flags: Mapping[str, Any], **given: Any) -> Job:
     """The job of a run folder. `flags`, and any `given` data, val or test, replace what it recorded."""
+    check_has_model(folder)
     settings = recorded_settings(config)
     if flags.get("solver", settings.solver.name) != settings.solver.name:
         raise InputError(f"{folder}: its solver is {settings.solver.name}, not {flags['solver']}")

@@ -10,7 +10,8 @@ from simplenn_jax.models.network.network import Network
 from simplenn_jax.runs.classifier import Model
 from simplenn_jax.runs.folder.tensorboard import TensorBoard
 from simplenn_jax.runs.job import make_job
-from simplenn_jax.runs.run import Run, recorded_config
+from simplenn_jax.runs.kept_run import recorded_config
+from simplenn_jax.runs.run import Run
 from simplenn_jax.solvers.solver import Record, Solver
 from simplenn_jax.training.observers import Callback, Observer
 from simplenn_jax.training.settings import keyword_settings

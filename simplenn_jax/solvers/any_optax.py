@@ -15,8 +15,8 @@ from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, dot, dtype_of
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of
-from simplenn_jax.objective.values import only_weights, penalty, value, value_and_gradient
-from simplenn_jax.solvers.first_order import FirstOrderInfo
+from simplenn_jax.objective.values import only_weights, value, value_and_gradient
+from simplenn_jax.solvers.first_order import FirstOrderInfo, epoch_loss
 from simplenn_jax.solvers.sampling import minibatch, stream
 from simplenn_jax.solvers.solver import Progress, Solver
 
@@ -57,8 +57,16 @@ class Optax(Solver):
         self, objective: Objective, state: OptaxState, data: Examples, key: Array
     ) -> tuple[OptaxState, FirstOrderInfo]:
         t, size = state.progress.steps, self.sample_size(data.total)
-        batches, noise = -(-data.total // size), stream(key, "noise", t)
+        batches = -(-data.total // size)
         batch = minibatch(data, key, t, size, group=model_of(objective).group)
+        new, f = self.on_batch(objective, state, batch, key, batches)
+        loss = epoch_loss(objective, state, batch, f, t % batches * size)
+        return new._replace(epoch_loss=loss), FirstOrderInfo(loss)
+
+    def on_batch(
+        self, objective: Objective, state: OptaxState, batch: Examples, key: Array, per_epoch: int
+    ) -> tuple[OptaxState, Array]:
+        noise = stream(key, "noise", state.progress.steps)
         f, gradient = value_and_gradient(objective, state.params, batch, noise)
 
         with (
@@ -70,15 +78,11 @@ class Optax(Solver):
             extra = {"value": f, "grad": gradient, "value_fn": lambda p: value(objective, p, batch, noise)}
             update = optax.with_extra_args_support(self.transformation).update
             updates, memory = update(gradient, state.optimiser, state.params, **extra)
-            params = optax.apply_updates(state.params, only_weights(objective, data, updates))
+            params = optax.apply_updates(state.params, only_weights(objective, batch, updates))
             finite = jnp.isfinite(f + dot(params, params))
             params, memory = optax.tree.where(finite, (params, memory), (state.params, state.optimiser))
-
-        share = batch.count.astype(f.dtype) / (t % batches * size + batch.count).astype(f.dtype)
-        loss = state.epoch_loss + share * (f - penalty(objective, data, state.params) - state.epoch_loss)
-        return OptaxState(
-            params, memory, loss, state.progress.after_step(batches, diverged=~finite)
-        ), FirstOrderInfo(loss)
+        progress = state.progress.after_step(per_epoch, diverged=~finite)
+        return state._replace(params=params, optimiser=memory, progress=progress), f
 
     def result(self, state: OptaxState) -> PyTree:
         if self.evaluation is not None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.plane import curvature_along
 from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Anatomy, anatomy
-from simplenn_jax.objective.examples import Examples, evenly
+from simplenn_jax.objective.examples import Examples, evenly, spread
 from simplenn_jax.objective.objective import Objective, is_random, model_of
 from simplenn_jax.objective.values import blank_loss, penalty, value_and_gradient, weight_decay
 from simplenn_jax.solvers.batches import Epoch, blocks_in_batch, first_whole_epoch
@@ -59,6 +60,17 @@ class FastNewtonInfo(NamedTuple):
     ratio: Array  # The step's length over the length that minimises the Gauss-Newton model.
     lambda_: Array
     batch_size: Array
+
+
+class _Batch(NamedTuple):
+    f: Array
+    gradient: PyTree
+    sample: Callable[[], Examples]  # Some of its instances, for the curvature.
+    noise: Array
+
+
+def _is_due(t: Array) -> Array:
+    return t % jnp.clip(t // 4, 1, _LONGEST_PERIOD) == 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +118,47 @@ class FastNewton(Solver):
         epoch = Epoch(data, key, state.progress.iteration, self._blocks(data.total))
         count = 1 if self.horizon is not None else blocks_in_batch(epoch.number, state.block, epoch.blocks)
         f, gradient, size = epoch.gradient(objective, state.params, state.block, count, noise)
+        seen = epoch.number.astype(f.dtype) * epoch.blocks + state.block.astype(f.dtype)
+        found = _Batch(f, gradient, lambda: epoch.block(state.block, model.group, _SAMPLE), noise)
+        due = _is_due(t) | (state.curvature == 0)
+        new, grad_norm, ratio = self._moved(objective, state, data, found, self._rate(seen, count), due)
 
+        ended, block = jnp.divmod(state.block + count, epoch.blocks)
+        status = first_of(
+            ((t == 0) & (new.trouble > 0), Status.DIVERGED),
+            ((count == epoch.blocks) & (grad_norm == 0) & (not is_random(objective)), Status.CONVERGED),
+            (new.trouble > _PATIENCE, Status.NO_DECREASE),
+            (
+                (t + 1).astype(f.dtype) >= (math.inf if self.horizon is None else self.horizon),
+                Status.ITERATION_LIMIT,
+            ),
+        )
+        new = new._replace(block=block, progress=Progress(t + 1, epoch.number + ended, status))
+        return new, _info(grad_norm, ratio, new.damping, size)
+
+    def on_batch(
+        self, objective: Objective, state: FastNewtonState, batch: Examples, key: Array, per_epoch: int
+    ) -> tuple[FastNewtonState, Array]:
+        t, noise = state.progress.steps, stream(key, "noise", state.progress.steps)
+        f, gradient = value_and_gradient(objective, state.params, batch, noise)
+        found = _Batch(f, gradient, lambda: spread(batch, _SAMPLE), noise)
+        # The branch depends on the step alone, so that it stays a branch under `vmap` of a whole loop.
+        new, *_ = self._moved(objective, state, batch, found, self._rate(t.astype(f.dtype), 1), _is_due(t))
+        return new._replace(
+            progress=state.progress.after_step(per_epoch, diverged=new.trouble > state.trouble)
+        ), f
+
+    def _moved(
+        self,
+        objective: Objective,
+        state: FastNewtonState,
+        data: Examples,
+        batch: _Batch,
+        rate: Array,
+        due: Array,
+    ) -> tuple[FastNewtonState, Array, Array]:
+        """The new state, the gradient's norm, and the step's length over Newton's."""
+        (f, gradient, sample, noise), t, model = batch, state.progress.steps, model_of(objective)
         velocity = optax.tree.add_scale(gradient, _MOMENTUM, state.velocity)
         momentum = optax.tree.add_scale(gradient, _MOMENTUM, velocity)
         parts = anatomy(model, state.params, data.instance)
@@ -114,11 +166,9 @@ class FastNewton(Solver):
             d, bounded = direction(data.execution.mesh, state.params, momentum, parts, state.levels)
 
         def measured() -> tuple[Array, dict[str, Array]]:
-            sample = epoch.block(state.block, model.group, _SAMPLE)
-            matrix, levels = curvature_along(objective, state.params, [d], sample, noise)
+            matrix, levels = curvature_along(objective, state.params, [d], sample(), noise)
             return _smoothed(state.curvature, matrix[0, 0]), {name: levels[name] for name in state.levels}
 
-        due = (t % jnp.clip(t // 4, 1, _LONGEST_PERIOD) == 0) | (state.curvature == 0)
         curvature, levels = lax.cond(due, measured, lambda: (state.curvature, state.levels))
 
         with jax.named_scope("update"):
@@ -128,7 +178,7 @@ class FastNewton(Solver):
             length = jnp.minimum(_REACH * newton, jnp.where(bounded, 1, jnp.inf))
             # A saturated softmax has no curvature, but its loss cannot fall by more than it has left.
             length = jnp.minimum(length, jnp.where(f > 0, _FALL * f / fall, jnp.inf))
-            length *= self._rate(state, epoch.blocks, count) / (1 + state.damping)
+            length *= rate / (1 + state.damping)
             power = _OPEN_AVERAGE if self.horizon is None else _PLANNED_AVERAGE
             share = (power + 1) / (t.astype(f.dtype) + power + 1)
             grad_norm = norm(gradient)
@@ -151,28 +201,14 @@ class FastNewton(Solver):
             new = _settled(
                 state, moved, sound, _shrinkage(state, parts, f - penalty(objective, data, state.params))
             )
+        return new, grad_norm, length / newton
 
-        ended, block = jnp.divmod(state.block + count, epoch.blocks)
-        status = first_of(
-            ((t == 0) & (new.trouble > 0), Status.DIVERGED),
-            ((count == epoch.blocks) & (grad_norm == 0) & (not is_random(objective)), Status.CONVERGED),
-            (new.trouble > _PATIENCE, Status.NO_DECREASE),
-            (
-                (t + 1).astype(f.dtype) >= (math.inf if self.horizon is None else self.horizon),
-                Status.ITERATION_LIMIT,
-            ),
-        )
-        new = new._replace(block=block, progress=Progress(t + 1, epoch.number + ended, status))
-        return new, _info(grad_norm, length / newton, new.damping, size)
-
-    def _rate(self, state: FastNewtonState, blocks: int, count: Array | int) -> Array:
-        """The share of a full step to take. The noise that a step lets in falls as 1 / time."""
-        dtype = state.damping.dtype
-        seen = state.progress.iteration.astype(dtype) * blocks + state.block.astype(dtype)
+    def _rate(self, seen: Array, count: Array | int) -> Array:
+        """The share of a full step after `seen` blocks. The noise that it lets in falls as 1 / time."""
         if self.horizon is None:
-            return jnp.minimum(jnp.asarray(count, dtype) / (1 + seen / _OPEN_STEPS), 1) ** 0.5
+            return jnp.minimum(jnp.asarray(count, seen.dtype) / (1 + seen / _OPEN_STEPS), 1) ** 0.5
         left = (self.horizon - seen) / ((1 - FLAT_SHARE) * self.horizon)
-        return jnp.minimum(left, 1) / (1 + seen / _PLANNED_STEPS) ** 0.5
+        return jnp.clip(left, 0, 1) / (1 + seen / _PLANNED_STEPS) ** 0.5
 
     def stage(self, objective: Objective, state: FastNewtonState, total: int) -> Solver:
         grown = int(state.progress.iteration) >= first_whole_epoch(self._blocks(total))

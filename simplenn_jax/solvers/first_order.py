@@ -34,6 +34,12 @@ class FirstOrderInfo(NamedTuple):
     batch_loss: Array
 
 
+def epoch_loss(objective: Objective, state: Any, batch: Examples, f: Array, earlier: Array) -> Array:
+    """The running mean of the loss, after `earlier` instances of this epoch and a batch with this f."""
+    share = batch.count.astype(f.dtype) / (earlier + batch.count).astype(f.dtype)
+    return state.epoch_loss + share * (f - penalty(objective, batch, state.params) - state.epoch_loss)
+
+
 @dataclasses.dataclass(frozen=True)
 class _FirstOrder(Solver):
     default_limit = 500
@@ -70,22 +76,27 @@ class _FirstOrder(Solver):
         order = lax.cond(part == 0, lambda: shuffled(key, epoch, data.total), lambda: state.order)
         ids = order.at[part * size + lax.iota(jnp.int32, size)].get(mode="fill", fill_value=-1)
         batch = dataclasses.replace(take(data, ids), epoch=epoch)
+        new, f = self.on_batch(objective, state, batch, key, batches)
+        loss = epoch_loss(objective, state, batch, f, part * size)
+        return new._replace(order=order, epoch_loss=loss), FirstOrderInfo(loss)
+
+    def on_batch(
+        self, objective: Objective, state: FirstOrderState, batch: Examples, key: Array, per_epoch: int
+    ) -> tuple[FirstOrderState, Array]:
+        t = state.progress.steps
         f, gradient = value_and_gradient(objective, state.params, batch, stream(key, "noise", t))
 
         with jax.named_scope("update"):
             time = t.astype(f.dtype)
-            cosine = jnp.cos(jnp.pi / 2 * jnp.minimum(time / (batches * self.cosine_epochs), 1)) ** 2
+            cosine = jnp.cos(jnp.pi / 2 * jnp.minimum(time / (per_epoch * self.cosine_epochs), 1)) ** 2
             optimiser = self._optimiser(self.lr / (1 + self.decay * time) * cosine)
             with jax.numpy_dtype_promotion("standard"):  # optax raises a float to an integer power.
                 updates, memory = optimiser.update(gradient, state.optimiser)
             params = optax.apply_updates(state.params, updates)
             finite = jnp.isfinite(f + dot(params, params))
-            params = optax.tree.where(finite, params, state.params)
-
-        share = batch.count.astype(f.dtype) / (part * size + batch.count).astype(f.dtype)
-        loss = state.epoch_loss + share * (f - penalty(objective, data, state.params) - state.epoch_loss)
-        progress = state.progress.after_step(batches, diverged=~finite)
-        return FirstOrderState(params, memory, order, loss, progress), FirstOrderInfo(loss)
+            params, memory = optax.tree.where(finite, (params, memory), (state.params, state.optimiser))
+        progress = state.progress.after_step(per_epoch, diverged=~finite)
+        return state._replace(params=params, optimiser=memory, progress=progress), f
 
     def sample_size(self, total: int) -> int:
         return min(self.batch_size, total)

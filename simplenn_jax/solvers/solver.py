@@ -83,6 +83,12 @@ class Solver:
         """
         raise NotImplementedError
 
+    def on_batch(
+        self, objective: Objective, state: Any, batch: Examples, key: Array, per_epoch: int
+    ) -> tuple[Any, Array]:
+        """One update from a given batch, and the batch's f. Define it, and `stepper` takes the solver."""
+        raise NotImplementedError
+
     def stage(self, objective: Objective, state: Any, total: int) -> "Solver":
         """The solver whose `step` runs until the current unit ends. A stage compiles once it is reached."""
         return self

@@ -18,7 +18,7 @@ from simplenn_jax.base.errors import warn
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.objective.examples import Examples, evenly
 from simplenn_jax.objective.execution import replicate
-from simplenn_jax.objective.objective import Objective, is_random, model_of
+from simplenn_jax.objective.objective import Objective, for_inputs, is_random, model_of
 from simplenn_jax.objective.statistics import with_statistics
 from simplenn_jax.objective.values import penalty, score
 from simplenn_jax.solvers.solver import Record, advance, start
@@ -82,6 +82,11 @@ class Loop:
     ) -> None:
         self.settings, self.peak_bytes = plan.settings, plan.peak.total
         self.objective, self.solver, self.data, self.val = objective, plan.settings.solver, data, val
+        # A function may take validation inputs of another shape.
+        other = val is not None and val.instance != data.instance and val.instance
+        self._validating = (
+            for_inputs(objective, params, other.update(shape=(1, *other.shape))) if other else objective
+        )
         self.mesh = data.execution.mesh
         self._initial = jax.device_get(params)
         self.logbook = Logbook(self._initial)
@@ -193,7 +198,9 @@ class Loop:
 
     def _measure(self, params: PyTree, data: Examples) -> Measures:
         # Mirroring belongs to prediction, and is no part of f.
-        objective = self.objective if data is self.val else dataclasses.replace(self.objective, mirror=False)
+        objective = (
+            self._validating if data is self.val else dataclasses.replace(self.objective, mirror=False)
+        )
         found = self._compile(_evaluate, objective, params, data)(objective, params, data)
         return Measures._make(None if value is None else float(value) for value in found)
 

@@ -11,8 +11,9 @@ import simplenn_jax as snn
 from simplenn_jax.curvature import factors
 from simplenn_jax.objective import losses
 from simplenn_jax.objective.api import requested_execution
+from simplenn_jax.objective.objective import for_inputs
 from tests import oracle
-from tests.cases import KEY, error, flat, linear, placed, ridge
+from tests.cases import KEY, error, flat, placed, ridge
 
 
 def estimate(objective, params, x, y):
@@ -87,7 +88,8 @@ def test_patches_are_drawn_from_all_over_the_image():
 
 def test_an_unknown_model_gets_the_exact_diagonal():
     params, x, y = ridge(20)
-    assert error(estimate(snn.Objective(linear, bsize=3), params, x, y), 2 * (x**2).mean(0)) < 1e-12
+    objective = for_inputs(snn.Objective(lambda p, x: x @ jnp.sin(p["w"]), bsize=3), params, x)
+    assert error(estimate(objective, params, x, y), 2 * (x**2).mean(0)) < 1e-12
 
 
 def test_a_wide_side_keeps_its_diagonal_blocks(monkeypatch):

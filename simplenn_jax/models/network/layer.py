@@ -160,9 +160,8 @@ class Pass:
 
     def __init__(self, keys: Array | None = None, visit: Visit = just_apply, group: int = 1) -> None:
         self.group = None if keys is None else group
-        self.state: dict[
-            int, Array | None
-        ] = {}  # By the id of each leaf that is no weight: what was measured.
+        # By the id of each leaf that is no weight: what was measured.
+        self.state: dict[int, Array | None] = {}
         self._keys, self._visit = keys, visit
         self._draws = 0
         self._counts: collections.Counter[str] = collections.Counter()

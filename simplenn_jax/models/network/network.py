@@ -25,7 +25,7 @@ from simplenn_jax.models.network.layer import (
     shapes_through,
 )
 from simplenn_jax.models.network.layers.activations import Softmax
-from simplenn_jax.models.protocol import Predictor, Visit, just_apply
+from simplenn_jax.models.protocol import Predictor, Visit, fitting_chunk, just_apply
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,13 +120,7 @@ class Network(Predictor):
         return self.group > 1 or any(layer.is_random for layer in self.layers)
 
     def chunk_size(self, cpu: bool) -> int:
-        """Activations that fit a core's cache, or enough of them to fill an accelerator."""
-        activations = sum(math.prod(shape) for shape in self.shapes)
-        # Each chunk reads every weight and adds a whole gradient, so many weights need many images.
-        fitting = max(
-            (2**20 if cpu else 2**28) // activations, min(count(param_shapes(self)) // 2**15, 64), 4
-        )
-        return min(1 << (fitting.bit_length() - 1), 256 if cpu else 2048)
+        return fitting_chunk(sum(map(math.prod, self.shapes)), count(param_shapes(self)), cpu)
 
     def balanced(self, params: PyTree, *others: PyTree) -> Sequence[PyTree]:
         return balanced(self.layers, params, *others)

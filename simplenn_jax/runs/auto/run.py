@@ -20,8 +20,9 @@ from simplenn_jax.runs.auto.speed import machine_speed
 from simplenn_jax.runs.classifier import Model
 from simplenn_jax.runs.inputs import INPUTS
 from simplenn_jax.runs.job import Job, make_job, recorded_settings
+from simplenn_jax.runs.kept_run import recorded_config
 from simplenn_jax.runs.prepare import network_and_workload
-from simplenn_jax.runs.run import Run, recorded_config
+from simplenn_jax.runs.run import Run
 from simplenn_jax.runs.train import observers_for
 from simplenn_jax.solvers.fast_newton import FLAT_SHARE
 from simplenn_jax.solvers.solver import Record, as_solver

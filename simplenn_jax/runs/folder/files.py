@@ -14,7 +14,7 @@ from simplenn_jax.runs.formats.storage import PARTIAL, read_json, write_atomical
 
 CONFIG, METRICS, RESULT = "config.json", "metrics.jsonl", "result.json"
 MODEL, CHECKPOINT, INITIAL = "model.safetensors", "checkpoint.safetensors", "initial.safetensors"
-CURVES = "curves.png"
+CURVES, PARAMS = "curves.png", "params.safetensors"
 _LOCK = ".lock"
 
 
@@ -49,6 +49,15 @@ def claim(path: Path, own_file: str | None) -> filelock.BaseFileLock:
             lock.release()
             raise
     return lock
+
+
+def check_has_model(folder: Path) -> None:
+    config = read_if_there(folder, CONFIG)
+    if config is not None and config.get("network") is None:
+        raise InputError(
+            f"{folder}: `fit` wrote this folder, and the model is not in it, only its weights ({PARAMS}); "
+            "run the script again with resume=True to get them back or to go on"
+        )
 
 
 def read_if_there(folder: str | os.PathLike[str], name: str) -> dict[str, Any] | None:

@@ -12,11 +12,12 @@ from typing import Any
 import jax
 
 from simplenn_jax.base.machine import processor
-from simplenn_jax.base.options import flag_values, with_values
+from simplenn_jax.base.options import flag_defaults, flag_values, with_values
 from simplenn_jax.data.dataset import Dataset, sha256
 from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.objective.objective import model_of
 from simplenn_jax.runs.folder.files import read_if_there
+from simplenn_jax.runs.folder.fingerprint import changes_of_problem
 from simplenn_jax.runs.formats.storage import FORMAT_VERSION
 from simplenn_jax.solvers.solver import SOLVERS
 from simplenn_jax.training.loop import Loop
@@ -66,7 +67,8 @@ def read_record(folder: Path, name: str) -> dict[str, Any] | None:
     """config.json or result.json. An option that is newer than the run had its default there."""
     record = read_if_there(folder, name)
     if record is not None and record["settings"]["solver"] in SOLVERS:
-        record["settings"] = Settings(record["settings"]["solver"]).flags() | record["settings"]
+        defaults = flag_defaults(Settings) | flag_defaults(SOLVERS[record["settings"]["solver"]])
+        record["settings"] = defaults | record["settings"]
     if record is not None and record.get("network") and record["format_version"] < FORMAT_VERSION:
         record["network"] = describe(build(record["network"]))
     return record
@@ -110,7 +112,7 @@ def changes_of_run(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         changes.append("the network (net) is another")
     if old["initial_sha256"] != new["initial_sha256"]:
         changes.append("the initial model (init) is another")
-    return changes
+    return changes + changes_of_problem(old.get("problem", {}), new.get("problem", {}))
 
 
 def changes_of_machine(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -20,7 +20,8 @@ from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.formats.networks import read_toml
 from simplenn_jax.runs.formats.storage import write_json
 from simplenn_jax.runs.job import Job, job_from_flags
-from simplenn_jax.runs.run import Run, recorded_config
+from simplenn_jax.runs.kept_run import recorded_config
+from simplenn_jax.runs.run import Run
 from simplenn_jax.runs.sweeps.plan import expand
 from simplenn_jax.runs.sweeps.summary import MEASURES, summarise, write_summary
 from simplenn_jax.solvers.status import Status

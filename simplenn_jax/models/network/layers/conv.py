@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.errors import check_int, check_switch
 from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
-from simplenn_jax.kernels.windows import MAX_WINDOW, padding_and_phiZ, window_counts, won
+from simplenn_jax.kernels.windows import MAX_WINDOW, padding_and_phiZ, unpooled, window_counts
 from simplenn_jax.models.network.layer import (
     Identity,
     Layer,
@@ -77,10 +76,7 @@ class Conv(WeightedLayer, kind="conv"):
         return phi.reshape(len(x), -1, phi.shape[-1])
 
     def kronecker_outputs(self, cotangent: Array, winners: Array | None) -> Array:
-        if winners is not None:
-            masks = [won(winners, index, cotangent.dtype) for index in range(self.geometry.pool**2)]
-            cotangent = jnp.stack([cotangent * mask for mask in masks], 1)
-        return super().kronecker_outputs(cotangent, None)
+        return super().kronecker_outputs(unpooled(cotangent, winners, self.geometry.pool), None)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,87 @@
+"""Recognising a problem that was given in Python, whose model and loss cannot be written down.
+
+Each function is known by its results on a few instances. Unlike a trace, those outlast a version of JAX.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from simplenn_jax.base.compiling import call
+from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
+from simplenn_jax.data.images import blocks
+from simplenn_jax.objective.objective import Objective, loss_of, model_of
+
+_PROJECTIONS, _TOLERANCE = 8, 1e-3
+
+
+def describe_arrays(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    digest = hashlib.sha256(repr([(a.shape, a.dtype.str) for a in (x, y)]).encode())
+    for array in (x, y):
+        for part in blocks(array):
+            digest.update(np.ascontiguousarray(array[part]))
+    return {"sha256": digest.hexdigest(), "count": len(y), "source": None}
+
+
+def _results(objective: Objective, params: PyTree, x: Array, y: Array) -> dict[str, Array]:
+    model, keys = model_of(objective), jax.random.split(jax.random.key(0), len(x))
+    x, dtype = x.astype(model.input_dtype(x.dtype, dtype_of(params))), dtype_of(params)
+    z = model.scores(model.prepare(params), x, keys)
+    targets = y.astype(dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
+    augmented = x if objective.augment is None else jax.vmap(objective.augment)(keys, x)
+    return {"model": z, "loss": jax.vmap(loss_of(objective))(z, targets), "augmentation": augmented}
+
+
+def _projected(array: Any) -> list[float]:
+    # RandomState, because NumPy promises that its stream never changes.
+    values, random = (
+        np.nan_to_num(np.ravel(array).astype(float), posinf=0, neginf=0),
+        np.random.RandomState(0),
+    )
+    return [float(values @ random.normal(size=len(values))) for _ in range(_PROJECTIONS)]
+
+
+def fingerprint(
+    objective: Objective, params: PyTree, key: Array, x: np.ndarray, y: np.ndarray
+) -> dict[str, Any]:
+    model, leaves, random = model_of(objective), by_path(params), np.random.RandomState(0)
+    rows = np.arange(model.group if model.group > 1 else 8) % len(x)
+    held = model.held(
+        jax.eval_shape(model.prepare, params), jax.ShapeDtypeStruct(x[:1].shape, dtype_of(params))
+    )
+    # Weights that start at zero would hide all that comes before them.
+    moved = {
+        path: leaf
+        if leaf.any() or path in held
+        else (0.1 * random.normal(size=leaf.shape)).astype(leaf.dtype)
+        for path, leaf in leaves.items()
+    }
+    results = call(_results, objective, replaced(params, moved), x[rows], y[rows], once=True)
+    sample = np.concatenate([np.ravel(leaf)[:64] for leaf in leaves.values()])
+    return {
+        "shapes": {path: list(leaf.shape) for path, leaf in leaves.items()},
+        "key": jax.random.key_data(key).tolist(),
+        "results": {"first weights": _projected(sample)}
+        | {name: _projected(results[name]) for name in ("model", "loss", "augmentation")},
+    }
+
+
+def changes_of_problem(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Only the first difference of the functions is named, because the later ones follow from it."""
+    if not old or not new:
+        return []
+    changes = [] if old["key"] == new["key"] else ["the key is another"]
+    for path in old["shapes"] | new["shapes"]:
+        before, now = (problem["shapes"].get(path, "missing") for problem in (old, new))
+        if before != now:
+            return [*changes, f"the model is another: its weight {path} was {before}, and is now {now}"]
+    for name, before in old["results"].items():
+        if np.linalg.norm(np.subtract(before, new["results"][name])) > _TOLERANCE * np.linalg.norm(before):
+            same = "are not the same" if name == "first weights" else "is another: it gives other results"
+            return [*changes, f"the {name} {same}"]
+    return changes
