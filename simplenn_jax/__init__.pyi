@@ -23,6 +23,7 @@ from .models.network.layers.normalisation import LocalResponseNorm as LocalRespo
 from .models.network.layers.pooling import AvgPool as AvgPool
 from .models.network.layers.pooling import GlobalAvgPool as GlobalAvgPool
 from .models.network.layers.pooling import MaxPool as MaxPool
+from .models.network.layers.rescale import Rescale as Rescale
 from .models.network.layers.residual import Residual as Residual
 from .models.network.layers.whiten import Whiten as Whiten
 from .models.network.network import Network as Network

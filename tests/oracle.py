@@ -24,7 +24,10 @@ def layer_output(layer, params, x, training=False):
             return y if params[1] is None else y + params[1][None, None, None]
         case snn.Dense():
             return x.reshape(len(x), -1) @ params[0] + params[1][None]
+        case snn.Rescale():
+            return x * np.array(layer.factors, x.dtype).reshape(*[1] * (x.ndim - 1), -1)
         case snn.MaxPool():
+            x = jnp.pad(x, [(0, 0), *[(layer.padding,) * 2] * 2, (0, 0)], "edge")
             entries = windows(x, layer.size, layer.stride or layer.size)
             return jnp.take_along_axis(entries, entries.argmax(3, keepdims=True), 3)[:, :, :, 0]
         case snn.AvgPool():
@@ -54,12 +57,14 @@ def layer_output(layer, params, x, training=False):
             return jnp.concatenate(parts, -1) * scale + bias
         case snn.BatchNorm():
             scale, bias, mean, variance = (np.ones(1) if p is None else p for p in params)
-            if training:
+            if training and not layer.running:
                 mean, variance = x.mean(range(x.ndim - 1)), x.var(range(x.ndim - 1))
             with jax.numpy_rank_promotion("allow"):
                 return (x - mean) / jnp.sqrt(variance + layer.epsilon) * scale + bias
         case snn.Residual():
             y = forward(layer.layers, params[0], x)
+            if layer.shortcut:
+                return y + forward(layer.shortcut, params[1], x)
             if y.shape == x.shape:
                 return y + x
             stride = next(s for s in range(1, 9) if x[:, ::s, ::s].shape[1:3] == y.shape[1:3])

@@ -49,11 +49,14 @@ def multiplies_in_bfloat16() -> bool:
 
 
 def hyperparameters(cls: type[T]) -> type[T]:
-    """Make a dataclass a pytree whose leaves are its fields of type `float`; the rest is static."""
+    """Make a dataclass a pytree whose leaves are its fields of type `float`, or marked as traced."""
 
     def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
         fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        traced, static = tuple(f.name for f in fields if f.type in _REAL), dict(vars(self))
+        traced, static = (
+            tuple(f.name for f in fields if f.type in _REAL or f.metadata.get("traced")),
+            dict(vars(self)),
+        )
         # A Python float is weakly typed, so it takes the parameters' dtype; and 1 compiles as 1.0.
         leaves = [float(v) if isinstance(v, int | np.number) else v for v in map(static.pop, traced)]
         return leaves, (traced, tuple(sorted(static.items())))

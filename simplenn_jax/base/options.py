@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 from simplenn_jax.base.errors import InputError, check_choice
 
-KINDS = {int: "a whole number", float: "a number", bool: "true or false", tuple: "H W C", str: "text"}
+KINDS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    tuple: "H W C",
+    list: "H W",
+    str: "text",
+}
 
 
 class Flag(NamedTuple):
@@ -76,9 +83,10 @@ def _whole(value: Any) -> int:
 
 
 def _convert(kind: type, value: Any) -> Any:
-    if kind is tuple:
-        rows, columns, channels = value
-        return _whole(rows), _whole(columns), _whole(channels)
+    if kind in (tuple, list):
+        if isinstance(value, str) or len(value) != len(KINDS[kind].split()):
+            raise ValueError(value)
+        return tuple(map(_whole, value))
     if kind is bool:
         return {True: True, False: False}[value]
     if isinstance(value, list | dict):

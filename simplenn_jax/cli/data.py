@@ -11,7 +11,7 @@ from simplenn_jax.cli.output import say, say_json, say_table
 from simplenn_jax.runs.inputs import READING
 
 
-@with_flags(READING)
+@with_flags([*READING, "resize"])
 def data(
     path: Data = None,
     out: Annotated[Path, typer.Option(help="Where to draw the sheet of samples.")] = Path("samples.png"),
@@ -20,16 +20,21 @@ def data(
 ) -> None:
     """Say what was understood of DATA, and draw a sheet of its images."""
     from simplenn_jax.data.load import SAMPLE, load_dataset
+    from simplenn_jax.data.resizing import small_size
     from simplenn_jax.reports.data import describe_dataset, draw_sheet
 
-    dataset = load_dataset(path or SAMPLE, **flags_of(given), labelled=False)
+    flags = flags_of(given)
+    dataset = load_dataset(
+        path or SAMPLE, **{"resize": None if "dim" in flags else small_size} | flags, labelled=False
+    )
     facts = describe_dataset(dataset)
     with naming(out):
         draw_sheet(dataset, out)
     if as_json:
         say_json(facts | {"sheet": str(out)})
         return
-    test = f", and {facts['test_count']} more for testing" if facts["test_count"] else ""
+    parts = {"validation": facts["val_count"], "testing": facts["test_count"]}
+    test = "".join(f", and {count} more for {use}" for use, count in parts.items() if count)
     say(f"{facts['count']} images of shape {'x'.join(map(str, facts['shape']))}{test}")
     low, high = facts["range"]
     say(f"pixels run from {low:g} to {high:g}; training will divide them by {facts['scale']:g}")

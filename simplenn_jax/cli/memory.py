@@ -49,17 +49,19 @@ def memory(
 
     import numpy as np
 
+    from simplenn_jax.models.network.network import Network
     from simplenn_jax.reports.memory import report_for
-    from simplenn_jax.runs.classifier import load_model
-    from simplenn_jax.runs.job import job_from_flags, resolve_network
-    from simplenn_jax.runs.prepare import network_and_workload
+    from simplenn_jax.runs.job import initial_model, job_from_flags, resolve_network
+    from simplenn_jax.runs.prepare import network_and_workload, trained_part
     from simplenn_jax.training.peak import Workload
     from simplenn_jax.training.settings import Settings
 
     if data is None:
         settings = Settings().with_flags(flags)
-        described = load_model(flags["init"]).net if "init" in flags else flags.get("net")
-        net = resolve_network(described, flags.get("dim"), classes)
+        start = initial_model(settings, flags.get("init"), flags.get("net"))
+        dim = (*settings.resize, flags.get("dim", [3])[-1]) if settings.resize else flags.get("dim")
+        net = resolve_network(start.net if start else flags.get("net"), dim, classes)
+        net, _ = trained_part(Network(dim, net.layers) if dim and settings.pretrained else net, settings)
         work = Workload(instances, net.input_shape, np.dtype(np.uint8))
     else:
         job = job_from_flags(flags)

@@ -30,7 +30,7 @@ _VALUES = {
     "MSELoss": "mse",
     "CrossEntropy": "cross-entropy",
 }
-_METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "H W C"}
+_METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "H W C", list: "H W"}
 
 
 def hidden(name: str) -> Any:
@@ -44,7 +44,11 @@ def with_flags(names: Iterable[str] = FLAGS) -> Callable[[Callable[..., None]], 
         kind, about, _ = FLAGS[name]
         spellings = [f"--{name}/--no_{name}" if kind is bool else f"--{name}", *_ALIASES.get(name, [])]
         option = typer.Option(*spellings, help=about, metavar=_METAVARS.get(kind), show_default=False)
-        annotation = {bool: bool | None, tuple: tuple[str, str, str] | None}.get(kind, str | None)
+        annotation = {
+            bool: bool | None,
+            tuple: tuple[str, str, str] | None,
+            list: tuple[str, str] | None,
+        }.get(kind, str | None)
         # The prefix makes `lambda` a valid name.
         return inspect.Parameter(
             f"flag_{name.lower()}",

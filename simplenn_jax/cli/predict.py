@@ -16,6 +16,8 @@ _MOST_CONFUSION = 30
 
 def _show(report: dict[str, Any], top_k: int | None) -> None:
     say(f"accuracy: {percent(report['accuracy'])} of {report['count']} images")
+    if report["balanced_accuracy"] is not None:
+        say(f"balanced accuracy: {percent(report['balanced_accuracy'])}")
     if top_k:
         say(f"top-{top_k} accuracy: {percent(report['top_k_accuracy'])}")
     classes, wide = report["classes"], len(report["classes"]) > _MOST_CONFUSION
@@ -26,11 +28,10 @@ def _show(report: dict[str, Any], top_k: int | None) -> None:
     )
 
 
-def _table(model: Any, z: Any, path: str) -> tuple[list[str], list[list[Any]]]:
-    from simplenn_jax.data.readers.pictures import names_in
+def _table(model: Any, z: Any, files: Any) -> tuple[list[str], list[list[Any]]]:
     from simplenn_jax.runs.classifier import softmax
 
-    names, predicted = names_in(Path(path), len(z)), model.labels[z.argmax(1)].tolist()
+    names, predicted = [] if files is None else files.tolist(), model.labels[z.argmax(1)].tolist()
     header = ["file" if names else "instance", "label", *(f"p({label})" for label in model.labels.tolist())]
     rows = zip(
         names or range(len(z)),
@@ -75,27 +76,31 @@ def predict(
     from simplenn_jax.reports.data import by_class
     from simplenn_jax.runs.classifier import load_model, top_k_accuracy
     from simplenn_jax.runs.formats.csv_text import csv_text, write_csv
+    from simplenn_jax.training.verdict import measures_of
 
     model = load_model(model_path)
-    dataset = load_dataset(data, **{"dim": model.net.input_shape, **model.reading, **flags}, labelled=False)
-    dataset = dataset.test or dataset
+    reading = model.reading_of_new_data
+    if "pixel_order" in flags:  # It then holds for any way of storing the images.
+        reading["like"] = [None, *reading["like"][1:]]
+    dataset = load_dataset(data, **reading | flags, labelled=False, part="test")
     z = model.scores(dataset)
     report: dict[str, Any] = {"accuracy": None, "count": len(dataset)}
     if dataset.labels is not None:
         indices = class_indices(dataset.labels, model.labels, "test")
         report |= {"accuracy": top_k_accuracy(z, indices), **by_class(model.labels, z.argmax(1), indices)}
+        report["balanced_accuracy"] = measures_of(z.argmax(1), indices).balanced
         report |= {"top_k_accuracy": top_k_accuracy(z, indices, top_k)} if top_k else {}
     elif as_json:
         report["labels"] = model.labels[z.argmax(1)].tolist()
     if out is not None:
         with naming(out):
-            write_csv(out, *_table(model, z, data))
+            write_csv(out, *_table(model, z, dataset.names))
     if as_json:
         say_json(report)
     elif dataset.labels is not None:
         _show(report, top_k)
     elif out is None:
-        for line in csv_text(*_table(model, z, data)).splitlines():
+        for line in csv_text(*_table(model, z, dataset.names)).splitlines():
             say(line)
     if model.loss == "mse" and (out is not None or (dataset.labels is None and not as_json)):
         tell("the model was trained with mse, so its probabilities rank the classes but are not calibrated")

@@ -25,6 +25,8 @@ def _report(result: dict[str, Any], unit: str, out: Path) -> None:
     for part in ("val", "test"):
         if result[f"{part}_accuracy"] is not None:
             say(f"{part} accuracy: {percent(result[f'{part}_accuracy'])}")
+        if result[f"{part}_balanced_accuracy"] is not None:
+            say(f"{part} balanced accuracy: {percent(result[f'{part}_balanced_accuracy'])}")
     say(f"run folder: {out}")
 
 
@@ -68,7 +70,7 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
         from simplenn_jax.compat.log import Log
         from simplenn_jax.data.load import SAMPLE
         from simplenn_jax.reports.profile import Profiler
-        from simplenn_jax.runs.auto.run import AutoRun
+        from simplenn_jax.runs.auto.run import AutoRun, size_rule
         from simplenn_jax.runs.folder.files import CONFIG, fresh_name
         from simplenn_jax.runs.folder.tensorboard import TensorBoard
         from simplenn_jax.runs.job import job_from_flags, recorded_job
@@ -80,7 +82,7 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
         if recorded:
             run = Run(recorded_job(out, recorded, flags), recorded)
         elif choosing:
-            job = job_from_flags({"solver": "fast-newton"} | flags)
+            job = job_from_flags({"solver": "fast-newton"} | flags, sizing=size_rule(flags))
             run = AutoRun(job, {"data": SAMPLE} | flags, tell if is_leader() else lambda line: None)
             del job  # The loop has its own copy of the images.
         else:

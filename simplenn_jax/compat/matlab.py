@@ -19,7 +19,8 @@ from simplenn_jax.data.limits import check_room
 from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.runs.classifier import Model, load_model, scores_in_chunks
 from simplenn_jax.runs.formats.networks import read_config
-from simplenn_jax.runs.prepare import check_outputs, seeded_start
+from simplenn_jax.runs.prepare import seeded_start
+from simplenn_jax.runs.start import check_outputs
 from simplenn_jax.training.build import build_loop
 from simplenn_jax.training.settings import Settings, setting_flags
 

@@ -24,7 +24,7 @@ from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.execution import shared_out
 from simplenn_jax.objective.losses import hessian_sample
-from simplenn_jax.objective.objective import Objective, loss_of, model_of, preparation
+from simplenn_jax.objective.objective import Objective, class_weight, model_of, plain_loss, preparation
 
 # A side wider than FULL_WIDTH keeps only diagonal blocks of about BLOCK_WIDTH. Its memory and its
 # eigendecomposition then grow with the width, and not with its square and cube.
@@ -134,8 +134,13 @@ def estimate(
     def work(shared: tuple[PyTree, PyTree, Array], chunk: Chunk) -> tuple[Factors, None]:
         params, prepared, key = shared
         z, pull, inputs = probe(model, prepared, chunk, sites, {})
-        sample = jax.vmap(lambda z, y, key: hessian_sample(loss_of(objective, smoothed=False), z, y, key))
-        u = chunk.weighted(sample(z, chunk.y, instance_keys(key, chunk.ids)))
+
+        def sample(z: Array, y: Array, key: Array) -> Array:
+            return jnp.sqrt(class_weight(objective, y, z.dtype)) * hessian_sample(
+                plain_loss(objective), z, y, key
+            )
+
+        u = chunk.weighted(jax.vmap(sample)(z, chunk.y, instance_keys(key, chunk.ids)))
         with jax.named_scope("JTv"):
             cotangents, gradients = pull(u), by_instance(model, params, others, chunk, u[:, None])
         uses = {path: [(gradient**2).sum((0, 1))] for path, gradient in gradients.items()}

@@ -12,7 +12,7 @@ from simplenn_jax.models.protocol import Linear, just_apply
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of, preparation
-from simplenn_jax.objective.values import penalty_gradient
+from simplenn_jax.objective.values import penalty_product
 
 
 class Restricted(NamedTuple):
@@ -50,6 +50,6 @@ def curvature_along(
     with jax.named_scope("plane"):
         stacked = jax.tree.map(lambda *v: jnp.stack(v), *map(prepare, directions))
         (matrix, squares), _ = over_chunks(objective, work, (prepare(params), stacked), data, key)
-        decayed = [penalty_gradient(objective, data, v) for v in directions]
+        decayed = [penalty_product(objective, data, v) for v in directions]
         matrix += jnp.array([[dot(u, v) for u in directions] for v in decayed])
         return Restricted(matrix, jax.tree.map(jnp.sqrt, squares))

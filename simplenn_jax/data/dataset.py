@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, check_real
+from simplenn_jax.base.mapped import blocks, collected, in_blocks, is_mapped
 from simplenn_jax.data.images import clean_images
 from simplenn_jax.data.labels import clean_labels
 
@@ -16,16 +17,21 @@ class Dataset:
     """Checked images and labels, as they came: scaling belongs to the model.
 
     Attributes:
-        images: NHWC; uint8 where that loses nothing, else float32.
-        labels: Integers or text, one an image; None for unlabelled data.
+        images: NHWC; uint8 where that loses nothing, else float32. A large set of files is mapped, read-only.
+        labels: Integers or text, one per image; None for unlabelled data.
         test: The test part that came in the same file.
         source: The arguments of `load_dataset` that read it, so that a run can read it again.
+        val: The validation part that came in the same file.
+        names: Each image's file, where it came from one.
     """
 
     images: np.ndarray
     labels: np.ndarray | None = None
     test: "Dataset | None" = None
     source: dict[str, Any] | None = None
+    _: dataclasses.KW_ONLY
+    val: "Dataset | None" = None
+    names: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.source is None:  # `load_dataset` has cleaned its own, and knew their shape.
@@ -44,8 +50,14 @@ class Dataset:
         return self.images.shape[1], self.images.shape[2], self.images.shape[3]
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Dataset":
-        """Some of the instances, with the same test part."""
-        part = Dataset(self.images[rows], None if self.labels is None else self.labels[rows], self.test, {})
+        """Some of the instances, with the same test and validation parts."""
+        if is_mapped(self.images) and not isinstance(rows, slice):
+            places = np.arange(len(self))[rows]
+            images = collected((len(places), *self.dim), self.images.dtype, in_blocks(self.images, places))
+        else:
+            images = self.images[rows]
+        labels, names = (None if column is None else column[rows] for column in (self.labels, self.names))
+        part = Dataset(images, labels, self.test, {}, val=self.val, names=names)
         object.__setattr__(part, "source", None)
         return part
 
@@ -72,9 +84,15 @@ def required_labels(data: Dataset) -> np.ndarray:
     return data.labels
 
 
+def sha256_of(images: np.ndarray) -> Any:
+    digest = hashlib.sha256(f"{images.shape} {images.dtype}".encode())
+    for part in blocks(images):
+        digest.update(np.ascontiguousarray(images[part]).data)
+    return digest
+
+
 def sha256(data: Dataset) -> str:
     """Of the contents, so the same images have the same digest in any format."""
-    digest = hashlib.sha256(f"{data.images.shape} {data.images.dtype}".encode())
-    digest.update(np.ascontiguousarray(data.images).data)
+    digest = sha256_of(data.images)
     digest.update(repr(required_labels(data).tolist()).encode())
     return digest.hexdigest()

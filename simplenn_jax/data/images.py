@@ -1,21 +1,15 @@
 """Pixel arrays as people store them, brought to NHWC."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, check_choice, check_int, notice, warn
+from simplenn_jax.base.mapped import blocks
 from simplenn_jax.data.limits import MAX_IMAGE_VALUES, MAX_INSTANCES, check_room
 
 Dim = tuple[int, int, int]
-
-
-def blocks(array: Any) -> Iterator[slice]:
-    """Slices of about a million values, so that a pass over a large array makes no large temporary."""
-    step = max(1, 2**20 // max(1, math.prod(array.shape[1:])))
-    return (slice(start, start + step) for start in range(0, array.shape[0], step))
 
 
 def check_dim(dim: Any) -> Dim:
@@ -28,18 +22,25 @@ def check_dim(dim: Any) -> Dim:
     return int(dim[0]), int(dim[1]), int(dim[2])
 
 
-def _infer_dim(width: int) -> Dim:
-    for channels in (1, 3):
-        side = math.isqrt(width // channels)
-        if side and side * side * channels == width:
-            notice(f"rows of {width} values are read as {side}x{side}x{channels} images; --dim sets another")
-            return side, side, channels
-    raise InputError(f"rows of {width} values are no square image; give the shape with --dim H W C")
+def square_dim(width: int) -> Dim | None:
+    sides = {channels: math.isqrt(width // channels) for channels in (1, 3)}
+    return next(((side, side, c) for c, side in sides.items() if side and side * side * c == width), None)
+
+
+def _infer_dim(width: int, sparse: bool) -> Dim:
+    if (dim := square_dim(width)) is None:
+        raise InputError(f"rows of {width} values are no square image; give the shape with --dim H W C")
+    reading = f"rows of {width} values are read as {'x'.join(map(str, dim))} images"
+    if sparse:
+        warn(f"{reading}, which is a guess, because sparse data may omit the last pixels; give --dim H W C")
+    else:
+        notice(f"{reading}; --dim sets another")
+    return dim
 
 
 def _from_rows(rows: Any, dim: Dim | None, pixel_order: str, narrow: str) -> np.ndarray:
     (count, width), sparse = rows.shape, not isinstance(rows, np.ndarray)
-    height, across, channels = dim = check_dim(dim or _infer_dim(width))
+    height, across, channels = dim = check_dim(dim or _infer_dim(width, sparse))
     size = math.prod(dim)
     if width > size or (width < size and narrow == "refuse" and not sparse):
         raise InputError(

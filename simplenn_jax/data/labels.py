@@ -48,6 +48,11 @@ def classes_of(labels: np.ndarray) -> np.ndarray:
     classes = np.unique(labels)
     if len(classes) < 2:
         raise InputError(f"every label is {classes[0].item()!r}; training needs two classes or more")
+    spellings: dict[str, str] = {}
+    for name in classes.tolist() if classes.dtype.kind == "U" else ():
+        # Single letters are left alone, because the classes of an alphabet do differ in case.
+        if len(name) > 1 and (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+            warn(f"the labels {other!r} and {name!r} count as two classes; if they are one, spell them alike")
     return classes
 
 

@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import Path
 
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.sizes import format_size, host_free
 
 MAX_INSTANCES = 2**30
 MAX_IMAGE_VALUES = 2**24
+MAX_PHOTO_PIXELS = 2**27
+MAX_FILES = 2**22
 MAX_LINE = 2**24
-# Compressed text may expand to this many times its size, and in any case to the floor.
+# A compressed file may expand to this many times its size, and in any case to the floor.
 MAX_EXPANSION, EXPANSION_FLOOR = 200, 2**25
+
+
+def expansion_limit(path: Path) -> int:
+    return max(EXPANSION_FLOOR, MAX_EXPANSION * path.stat().st_size)
 
 
 def check_room(shape: Iterable[int], itemsize: int, what: str = "its data") -> None:

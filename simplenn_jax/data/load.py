@@ -1,16 +1,23 @@
 """From a path or a name to a `Dataset`."""
 
+import dataclasses
 import importlib
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from simplenn_jax.base.errors import InputError, check_choice, naming
+from simplenn_jax.base.mapped import blocks, collected
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.data.images import Dim, clean_images
+from simplenn_jax.data.images import Dim, check_dim, clean_images
 from simplenn_jax.data.named import NAMED_SETS, fetch
-from simplenn_jax.data.readers import idx, pictures
-from simplenn_jax.data.readers.raw import Choices, Raw, inner_suffix
+from simplenn_jax.data.readers import archive, decoding, idx, listing
+from simplenn_jax.data.readers.raw import Choices, Like, Raw, inner_suffix, refuse_pointer, text_lines
+from simplenn_jax.data.resizing import Size, SizeRule, check_size, resized
 
 SAMPLE = "sample"
 _SAMPLE_FILE = Path(__file__).with_name("fashion-sample.npz")
@@ -21,28 +28,41 @@ _READERS = {
     ".npz": "numpy_files.read_npz",
     ".npy": "numpy_files.read_npy",
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "hdf5.read"),
-    **dict.fromkeys((".csv", ".tsv"), "table.read"),
-    **dict.fromkeys((".bin", ".tar", ".tgz"), "cifar.read"),
-    **dict.fromkeys(pictures.SUFFIXES, "pictures.read"),
+    ".bin": "cifar.read",
 }
 
 
-def _reader(path: Path) -> Callable[[Path, Choices], Raw]:
+def _text_reader(path: Path) -> str:
+    lines = (line.partition("#")[0].strip() for line in text_lines(path))
+    start = " ".join(itertools.islice(filter(None, lines), 20))
+    pairs = any(word.partition(":")[0].isdigit() and ":" in word for word in start.split())
+    if inner_suffix(path) not in (".csv", ".tsv") and (pairs or not start):
+        return "libsvm.read"
+    return "pictures.read" if listing.lists_files(path) else "table.read"
+
+
+def _reader(path: Path, choices: Choices) -> str:
+    pictures = "pictures.read" if choices.like.revision > 1 else "pictures_v1.read"
     if path.is_dir():
         files = [file for file in path.iterdir() if file.is_file()]
         kinds = [_READERS[suffix] for suffix in (".bin", ".npy") if any(f.suffix == suffix for f in files)]
-        name = "idx.read" if any(map(idx.is_idx, files)) else next(iter(kinds), "pictures.read")
-    else:
-        name = "idx.read" if idx.is_idx(path) else _READERS.get(inner_suffix(path), "libsvm.read")
-    module, function = name.split(".")
-    return getattr(importlib.import_module(f"simplenn_jax.data.readers.{module}"), function)
+        return "idx.read" if any(map(idx.is_idx, files)) else next(iter(kinds), pictures)
+    if idx.is_idx(path):
+        return "idx.read"
+    return _READERS.get(inner_suffix(path)) or (pictures if decoding.is_picture(path) else _text_reader(path))
 
 
 def _read(path: Path, choices: Choices) -> Raw:
     if not path.exists():
         raise InputError(f"no such file or folder; the named sets are {', '.join(NAMED_SETS)} and {SAMPLE}")
     try:
-        return _reader(path)(path, choices)
+        if path.is_file():
+            refuse_pointer(path)
+        path = archive.unpacked(path) if archive.is_archive(path) else path
+        module, function = _reader(path, choices).split(".")
+        return getattr(importlib.import_module(f"simplenn_jax.data.readers.{module}"), function)(
+            path, choices
+        )
     except (InputError, UnicodeDecodeError, PermissionError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
@@ -56,6 +76,19 @@ def _read_named(name: str, choices: Choices) -> Raw:
     return _read(files[0] if len(files) == 1 else files[0].parent, choices)
 
 
+def _storage(raw: Raw) -> str:
+    return "files" if raw.names is not None else "rows" if len(np.shape(raw.x)) == 2 else "arrays"
+
+
+def _upright(raw: Raw, dim: Dim | None, choices: Choices) -> np.ndarray:
+    if _storage(raw) == "files":
+        return clean_images(raw.x, raw.x.shape[1:], choices.pixel_order)
+    if _storage(raw) == "rows" or not choices.turns("arrays"):
+        return clean_images(raw.x, dim, choices.pixel_order, raw.narrow)
+    images = clean_images(raw.x, dim and (dim[1], dim[0], dim[2])).swapaxes(1, 2)
+    return collected(images.shape, images.dtype, (images[part] for part in blocks(images)))
+
+
 def load_dataset(
     path: str | os.PathLike[str] = SAMPLE,
     dim: Dim | None = None,
@@ -66,37 +99,50 @@ def load_dataset(
     label_column: str | int | None = None,
     index_base: int | None = None,
     labelled: bool = True,
+    resize: Size | SizeRule | None = None,
+    like: Sequence[Any] = (),
+    part: str | None = None,
 ) -> Dataset:
-    """Read a file, a folder or a named set ("mnist", "fashion-mnist", "cifar10", "svhn", "sample").
+    """Read a file, folder, archive or named set ("mnist", "fashion-mnist", "cifar10", "svhn", "sample").
 
     Args:
-        dim: Rows, columns and channels; inferred where the file tells.
-        pixel_order: Whether flat rows hold each channel plane by "row" or by "column".
+        dim: Rows, columns and channels as stored; inferred where the file tells.
+        pixel_order: Whether each channel plane is stored by "row" or by "column".
         x_key: The array of images, where a file has several.
         y_key: The array of labels; for .npy and IDX, their file.
-        label_column: A CSV column's name, its number from 0, "first" or "last".
+        label_column: A table's column: its name, its number from 0, "first" or "last".
         index_base: The first index of LIBSVM text. By default 0 if the file has a 0, else 1.
         labelled: False accepts data without labels.
+        resize: Scale each image to cover these rows and columns, and crop its centre.
+        like: What reading a model's training data settled. Pass `**model.reading` to read new data alike.
+        part: "val" or "test" gives that part; failing that the test part, and failing that the whole.
     """
     check_choice("index_base", index_base, (0, 1, None))
-    column = None if label_column is None else str(label_column)
-    choices = Choices(x_key, y_key, column, index_base, labelled)
+    check_choice("part", part, ("val", "test", None))
+    column, settled = None if label_column is None else str(label_column), Like.of(like)
+    resize = resize if resize is None or callable(resize) else check_size(resize)
+    dim = None if dim is None else check_dim(dim)
+    choices = Choices(x_key, y_key, column, index_base, labelled, dim, resize, settled, pixel_order)
     named = path == SAMPLE or (path in NAMED_SETS and not Path(path).exists())
     location = Path(path).expanduser().absolute()
 
-    def dataset(raw: Raw, dim: Dim | None, test: Dataset | None = None) -> Dataset:
-        images = clean_images(raw.x, dim, pixel_order, raw.narrow)
-        source = {
-            "path": path if named else str(location),
-            "dim": images.shape[1:],
-            "pixel_order": pixel_order,
-        }
-        return Dataset(images, raw.y, test, source | choices._asdict() | {"index_base": raw.index_base})
-
     with naming(path):
         raw = _read_named(str(path), choices) if named else _read(location, choices)
-        data = dataset(raw, dim)
-        if raw.test is None:
-            return data
-        with naming("its test part"):
-            return Dataset(data.images, data.labels, dataset(raw.test, data.dim), data.source)
+        images = _upright(raw, dim, choices)
+        stored: Any = images.shape[1:]
+        if raw.names is not None:
+            size = raw.x.shape[1:3] if raw.resized else None
+        else:
+            size = resize([stored[:2]] * len(images)) if callable(resize) else resize
+        shape = (*size, (settled.shape or stored)[2]) if size and raw.names is None else stored
+        like = Like(settled.storage or _storage(raw), shape, raw.depth, settled.revision)
+        source = {"path": path if named else str(location), "dim": stored, "pixel_order": pixel_order}
+        source |= {name: getattr(choices, name) for name in ("x_key", "y_key", "label_column", "labelled")}
+        source |= {"index_base": raw.index_base, "resize": size, "like": like}
+        data, parts = Dataset(resized(images, shape), raw.y, None, source, names=raw.names), {}
+        for name, title, other in (("test", "test", raw.test), ("val", "validation", raw.val)):
+            if other is not None:
+                with naming(f"its {title} part"):
+                    x = resized(_upright(other, stored, choices), shape)
+                    parts[name] = Dataset(x, other.y, None, source | {"part": name}, names=other.names)
+        return (part and (parts.get(part) or parts.get("test"))) or dataclasses.replace(data, **parts)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding
 
+from simplenn_jax.base.mapped import gathered
 from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT, Execution, replicate
 
 
@@ -28,7 +29,9 @@ class HostRows:
     def fetch(self, ids: Array) -> Array:
         dtype = jax.dtypes.canonicalize_dtype(self.array.dtype)
         rows = jax.ShapeDtypeStruct((len(ids), *self.array.shape[1:]), dtype)
-        return jax.pure_callback(lambda i: self.array[np.asarray(i)].astype(dtype), rows, ids)
+        return jax.pure_callback(
+            lambda i: gathered(self.array, np.asarray(i)).astype(dtype, copy=False), rows, ids
+        )
 
 
 @jax.tree_util.register_dataclass

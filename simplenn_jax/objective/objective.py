@@ -38,6 +38,8 @@ class Objective:
         group: The instances that share statistics in batch normalisation.
         mirror: In prediction, average the outputs for each image and its mirror image.
         bfloat16: Multiply in bfloat16. Weights and sums stay in float32.
+        anchor: Weights shaped like `params`. The regulariser measures the distance from them, and not from 0.
+        class_weights: A factor on the loss for each class index.
     """
 
     model: Predictor | Callable[[PyTree, Array], Array]
@@ -52,6 +54,8 @@ class Objective:
     group: int = 32
     mirror: bool = False
     bfloat16: bool = False
+    anchor: PyTree = dataclasses.field(default=None, repr=False, compare=False, metadata={"traced": True})
+    class_weights: Any = dataclasses.field(default=None, compare=False, metadata={"traced": True})
 
     def __post_init__(self) -> None:
         as_predictor(self.model)
@@ -81,15 +85,22 @@ def preparation(objective: Objective) -> Callable[[PyTree], PyTree]:
     return prepare
 
 
-def loss_of(objective: Objective, smoothed: bool = True) -> Loss:
-    """Smoothing changes no Hessian."""
-    if callable(objective.loss):
-        return objective.loss
-    return (
-        functools.partial(LOSSES[objective.loss], smoothing=objective.smoothing)
-        if smoothed
-        else LOSSES[objective.loss]
-    )
+def plain_loss(objective: Objective) -> Loss:
+    """Without smoothing, which changes no Hessian, and without the class weights."""
+    return objective.loss if callable(objective.loss) else LOSSES[objective.loss]
+
+
+def class_weight(objective: Objective, y: Array, dtype: Any) -> Array:
+    weights = objective.class_weights
+    return jnp.ones((), dtype) if weights is None else jnp.asarray(weights, dtype)[y]
+
+
+def loss_of(objective: Objective) -> Loss:
+    loss = plain_loss(objective)
+    loss = loss if callable(objective.loss) else functools.partial(loss, smoothing=objective.smoothing)  # pyright: ignore[reportCallIssue]
+    if objective.class_weights is None:
+        return loss
+    return lambda z, y: class_weight(objective, y, z.dtype) * loss(z, y)
 
 
 def is_random(objective: Objective) -> bool:
@@ -124,6 +135,13 @@ def checked(objective: Objective, params: PyTree, x: Any, y: Any) -> Objective:
     if not x.shape or not y.shape or x.shape[0] != y.shape[0] or x.shape[0] == 0:
         raise InputError(f"x and y need the same number of instances, 1 or more, not {x.shape} and {y.shape}")
     shape = model_of(objective).output_shape(params, x)
+    if objective.anchor is not None and _layout(objective.anchor) != _layout(params):
+        raise InputError("the anchor must have the structure and the shapes of params")
+    classes = jnp.issubdtype(y.dtype, jnp.integer) and y.ndim == 1
+    if objective.class_weights is not None and not (
+        classes and getattr(objective.class_weights, "shape", None) == shape
+    ):
+        raise InputError(f"class_weights must be an array of shape {shape}, and go with class indices")
     if callable(objective.loss):
         _check_loss(objective.loss, jax.ShapeDtypeStruct(shape, dtype_of(params)), y)
     elif jnp.issubdtype(y.dtype, jnp.integer):
@@ -134,6 +152,10 @@ def checked(objective: Objective, params: PyTree, x: Any, y: Any) -> Objective:
             "class labels must be integers"
         )
     return for_inputs(objective, params, x)
+
+
+def _layout(tree: PyTree) -> Any:
+    return jax.tree.flatten(jax.tree.map(lambda leaf: str(jnp.shape(leaf)), tree))
 
 
 def _check_loss(loss: Loss, z: jax.ShapeDtypeStruct, y: Any) -> None:

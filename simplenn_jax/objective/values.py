@@ -23,13 +23,25 @@ def only_weights(objective: Objective, data: Examples, tree: PyTree) -> PyTree:
     return replaced(tree, {path: jnp.zeros_like(leaves[path]) for path in held})
 
 
+def _pulled(objective: Objective, data: Examples, params: PyTree) -> PyTree:
+    """What the regulariser measures."""
+    return only_weights(
+        objective, data, params if objective.anchor is None else optax.tree.sub(params, objective.anchor)
+    )
+
+
 def penalty(objective: Objective, data: Examples, params: PyTree) -> Array:
-    weights = only_weights(objective, data, params)
+    weights = _pulled(objective, data, params)
     return weight_decay(objective, data, params) * dot(weights, weights) / 2
 
 
 def penalty_gradient(objective: Objective, data: Examples, params: PyTree) -> PyTree:
-    return optax.tree.scale(weight_decay(objective, data, params), only_weights(objective, data, params))
+    return optax.tree.scale(weight_decay(objective, data, params), _pulled(objective, data, params))
+
+
+def penalty_product(objective: Objective, data: Examples, v: PyTree) -> PyTree:
+    """The regulariser's Hessian times v."""
+    return optax.tree.scale(weight_decay(objective, data, v), only_weights(objective, data, v))
 
 
 def predicted(objective: Objective, prepared: PyTree, x: Array) -> Array:
@@ -87,7 +99,7 @@ def value_and_gradient(
 
 
 def score(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, Array | None, Array | None]:
-    """The mean loss in prediction; and for class indices the accuracy and each class's share.
+    """The mean loss in prediction; and by class, the shares of instances that are right, and that are in it.
 
     Class -1 is always wrong.
     """
@@ -96,8 +108,9 @@ def score(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, 
         z = predicted(objective, prepared, chunk.x)
         correct = shares = None
         if jnp.issubdtype(chunk.y.dtype, jnp.integer) and chunk.y.ndim == 1 and z.ndim == 2:
-            correct = chunk.weighted((z.argmax(-1).astype(chunk.y.dtype) == chunk.y).astype(z.dtype)).sum()
-            shares = chunk.weighted(jax.nn.one_hot(chunk.y, z.shape[1], dtype=z.dtype)).sum(0)
+            members = chunk.weighted(jax.nn.one_hot(chunk.y, z.shape[1], dtype=z.dtype))
+            correct = (members * jax.nn.one_hot(z.argmax(-1), z.shape[1], dtype=z.dtype)).sum(0)
+            shares = members.sum(0)
         return (summed_loss(objective, z, chunk), correct, shares), None
 
     with jax.named_scope("predict"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.data.preprocessing import default_scale
+from simplenn_jax.data.preprocessing import default_scale, value_range
 from simplenn_jax.runs.folder.curves import literal, new_figure, save_figure
 
 _SHEET_CLASSES, _SHEET_COLUMNS = 20, 10
@@ -19,9 +19,10 @@ def describe_dataset(data: Dataset) -> dict[str, Any]:
         "count": len(data),
         "shape": list(data.dim),
         "dtype": str(data.images.dtype),
-        "range": [data.images.min().item(), data.images.max().item()],
+        "range": [data.images.dtype.type(end).item() for end in value_range(data.images)],
         "scale": default_scale(data.images),
         "classes": [{"label": c, "count": n} for c, n in zip(classes.tolist(), counts.tolist(), strict=True)],
+        "val_count": len(data.val or ()),
         "test_count": len(data.test or ()),
     }
 
@@ -33,7 +34,7 @@ def draw_sheet(data: Dataset, path: str | os.PathLike[str]) -> None:
     else:
         classes = np.unique(data.labels)[:_SHEET_CLASSES].tolist()
         rows = {str(c)[:24]: np.flatnonzero(data.labels == c)[:_SHEET_COLUMNS] for c in classes}
-    low, high = float(data.images.min()), float(data.images.max())
+    low, high = value_range(data.images)
     step = math.ceil(max(data.dim[:2]) / 128)
     height, width = (-(-size // step) + 2 for size in data.dim[:2])
     sheet = np.ones((len(rows) * height, _SHEET_COLUMNS * width, 3))

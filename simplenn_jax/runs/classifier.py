@@ -3,21 +3,27 @@
 import dataclasses
 import hashlib
 import os
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from tqdm import tqdm
 
-from simplenn_jax.base.compiling import call, fixed_numerics, target
+from simplenn_jax.base.compiling import executable, fixed_numerics, target
 from simplenn_jax.base.errors import InputError, check_int, naming
+from simplenn_jax.base.mapped import gathered
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.images import check_dim, clean_images
 from simplenn_jax.data.labels import class_indices
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.preprocessing import Preprocessing
+from simplenn_jax.data.readers.raw import Like
+from simplenn_jax.data.resizing import resized
 from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.objective.chunks import Chunk, over_chunks
@@ -30,7 +36,7 @@ from simplenn_jax.runs.formats import matlab_model
 from simplenn_jax.runs.formats.storage import pack, unpack, write_atomically
 
 # Images go to the devices this many chunks at a time, so working memory does not grow with their number.
-_CHUNKS_A_CALL = 16
+_CHUNKS_A_CALL, _BYTES_A_CALL = 16, 2**24
 
 
 def params_sha256(params: PyTree) -> str:
@@ -54,6 +60,46 @@ def _outputs(objective: Objective, prepared: PyTree, data: Examples) -> Array:
     return over_chunks(objective, work, prepared, data)[1]
 
 
+def outputs_in_blocks(
+    net: Network,
+    params: PyTree,
+    images: np.ndarray,
+    preprocessing: Preprocessing | None,
+    chunk: int | None = None,
+    compiling: list[float] | None = None,
+    **options: Any,
+) -> Iterator[np.ndarray]:
+    """The outputs before any softmax, on this process's devices. `options` are those of `Objective`.
+
+    The seconds that go on compiling are added to `compiling`.
+    """
+    objective, dtype = Objective(net, **options), dtype_of(params)
+    execution = execution_for(net, chunk, tuple(jax.local_devices()))
+    unit = execution.mesh.size * execution.chunk
+    # A large block of large images would waste much work on filling the last one.
+    block = unit * (
+        min(_CHUNKS_A_CALL, max(_BYTES_A_CALL // (unit * 16 * images[0].size), 1))
+        if len(images) > 4 * unit
+        else 1
+    )
+
+    def run(function: Callable[..., Any], *arguments: Any) -> Any:
+        began, program = time.perf_counter(), executable(function, *arguments)
+        (compiling if compiling is not None else []).append(time.perf_counter() - began)
+        return program(*arguments)
+
+    with jax.enable_x64(dtype == np.float64):
+        prepared = run(_prepared, objective, replicate(execution.mesh, params))
+    for start in tqdm(
+        range(0, len(images), block), "running the network", disable=None, delay=3, leave=False
+    ):
+        part = gathered(images, np.arange(start, start + block).clip(max=len(images) - 1))
+        with jax.enable_x64(dtype == np.float64):
+            data = distribute(execution, part, np.zeros(block, np.int32), scaling_of(preprocessing, dtype))
+            z = np.asarray(run(_outputs, objective, prepared, data)).reshape(block, -1)
+        yield z[: len(images) - start]
+
+
 def scores_in_chunks(
     net: Network,
     params: PyTree,
@@ -62,20 +108,7 @@ def scores_in_chunks(
     chunk: int | None = None,
     mirror: bool = False,
 ) -> np.ndarray:
-    """The outputs (n, classes) before any softmax, on this process's devices."""
-    objective, dtype = Objective(net, mirror=mirror), dtype_of(params)
-    execution = execution_for(net, chunk, tuple(jax.local_devices()))
-    unit = execution.mesh.size * execution.chunk
-    block = unit * (_CHUNKS_A_CALL if len(images) > 4 * unit else 1)
-    result = np.empty((len(images), net.outputs), dtype)
-    with jax.enable_x64(dtype == np.float64):
-        prepared = call(_prepared, objective, replicate(execution.mesh, params))
-        for start in range(0, len(images), block):
-            part = images.take(np.arange(start, start + block), axis=0, mode="clip")
-            data = distribute(execution, part, np.zeros(block, np.int32), scaling_of(preprocessing, dtype))
-            z = np.asarray(call(_outputs, objective, prepared, data)).reshape(block, -1)
-            result[start : start + block] = z[: len(images) - start]
-    return result
+    return np.concatenate(list(outputs_in_blocks(net, params, images, preprocessing, chunk, mirror=mirror)))
 
 
 def softmax(z: np.ndarray) -> np.ndarray:
@@ -97,10 +130,11 @@ class Model:
         labels: The user's label for each output.
         preprocessing: None for simpleNN's own models, which take images as the network sees them.
         loss: What it was trained with. Under "mse" its probabilities are not calibrated.
-        reading: The pixel order and LIBSVM index base of the training file, as defaults for other files.
+        reading: The arguments of `load_dataset` that read other files as the training data was read.
         result: For a model that `train` returned, the content of result.json.
         history: Likewise, of metrics.jsonl.
         mirror: Whether its scores are the mean of those for an image and for its mirror image.
+        pretrained: The name, revision and SHA-256 of the published weights that it comes from.
     """
 
     net: Network
@@ -112,14 +146,28 @@ class Model:
     result: dict[str, Any] = dataclasses.field(default_factory=dict)
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
     mirror: bool = False
+    pretrained: dict[str, Any] | None = None
+
+    @property
+    def reading_of_new_data(self) -> dict[str, Any]:
+        """`reading`, with what a model of format version 1 leaves unsaid."""
+        deep = self.preprocessing is not None and (self.preprocessing.peak or 0) > 255
+        like = Like("rows", check_dim(self.net.input_shape), 65535 if deep else 255)
+        return {"dim": like.shape, "like": like} | self.reading
 
     def scores(self, images: Any) -> np.ndarray:
         """The network's outputs (n, classes), before any softmax."""
-        dim = check_dim(self.net.input_shape)
+        dim, resizes = check_dim(self.net.input_shape), bool(self.reading.get("resize"))
         x = images.images if isinstance(images, Dataset) else images
-        if np.shape(x) in (dim, dim[:2] if dim[2] == 1 else dim):
-            x = np.reshape(x, (1, *dim))
-        x = clean_images(x, dim, self.reading.get("pixel_order", "row"))
+        stored = self.reading.get("dim") if resizes and len(np.shape(x)) == 2 else None if resizes else dim
+        if np.shape(x) in (dim, dim[:2] if dim[2] == 1 else dim) or (resizes and np.shape(x)[2:] == (3,)):
+            x, stored = np.reshape(x, (1, *np.shape(x)[:2], -1)), (*np.shape(x), 1)[:3]
+        x = (
+            x
+            if isinstance(images, Dataset) and resizes
+            else clean_images(x, stored, self.reading.get("pixel_order", "row"))
+        )
+        x = resized(x, dim)
         if self.preprocessing is not None:
             self.preprocessing.check(x, "given")
         return scores_in_chunks(self.net, self.params, x, self.preprocessing, mirror=self.mirror)
@@ -152,7 +200,12 @@ class Model:
             arrays["mean"] = self.preprocessing.mean
             header |= {"scale": self.preprocessing.scale, "peak": self.preprocessing.peak}
         write_atomically(
-            path, pack("model", arrays, header | {"reading": self.reading, "mirror": self.mirror})
+            path,
+            pack(
+                "model",
+                arrays,
+                header | {"reading": self.reading, "mirror": self.mirror, "pretrained": self.pretrained},
+            ),
         )
 
     def export(self, platforms: tuple[str, ...] = ("cpu", "cuda", "tpu")) -> jax.export.Exported:
@@ -191,6 +244,7 @@ def _from_bytes(content: bytes) -> Model:
         header["loss"],
         header["reading"],
         mirror=header.get("mirror", False),
+        pretrained=header.get("pretrained"),
     )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from simplenn_jax.base.errors import InputError, naming
+from simplenn_jax.base.mapped import blocks
 from simplenn_jax.base.options import for_json
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of
-from simplenn_jax.data.images import blocks
 from simplenn_jax.objective.objective import Objective, as_weights, checked
 from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.folder.fingerprint import describe_arrays, fingerprint

@@ -4,15 +4,18 @@ from simplenn_jax.base.options import Flag
 
 READING = {
     "dim": Flag(tuple, "Rows, columns and channels of an image."),
-    "pixel_order": Flag(str, "row or column: how flat rows hold each channel plane. Default row."),
+    "pixel_order": Flag(str, "row or column: how each channel plane is stored. Default row."),
     "x_key": Flag(str, "The array of images, where a file has several."),
     "y_key": Flag(str, "The array of labels; for .npy and IDX, their file."),
-    "label_column": Flag(str, "A CSV file's label column: its name, number from 0, first or last."),
+    "label_column": Flag(str, "A table's label column: its name, number from 0, first or last."),
     "index_base": Flag(int, "The first index of LIBSVM text, 0 or 1."),
 }
 INPUTS = {
     "data": Flag(str, "The training data."),
-    "val": Flag(str, "Validation data, or a share of DATA to hold out, such as 0.1. The best model is kept."),
+    "val": Flag(
+        str,
+        "Validation data, a share of DATA such as 0.1, or none. Default: DATA's own. The best model is kept.",
+    ),
     "test": Flag(str, "Test data. Default: the test part of DATA, if it has one."),
     **READING,
     "net": Flag(str, "A preset such as Swift2 or VGG11, or a .toml or .config file. Default CNN_4layers."),

@@ -12,10 +12,14 @@ from simplenn_jax.base.options import read_flags
 from simplenn_jax.base.trees import Shape
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.load import SAMPLE, load_dataset
+from simplenn_jax.data.readers.raw import Like
+from simplenn_jax.data.resizing import SizeRule
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.presets import PRESETS, preset
 from simplenn_jax.runs.classifier import Model, load_model
+from simplenn_jax.runs.finetuning.features import Features
+from simplenn_jax.runs.finetuning.pretrained import load_pretrained
 from simplenn_jax.runs.folder.files import INITIAL, check_has_model
 from simplenn_jax.runs.formats.networks import declared_input, read_network
 from simplenn_jax.runs.inputs import READING
@@ -25,14 +29,18 @@ from simplenn_jax.training.settings import Settings, setting_flags
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """`val` is data, or the share of `data` to hold out. `net` may be a preset's name or a file."""
+    """`net` may be a preset's name or a file. `init` is also the pretrained model, where there is one.
+
+    `val` is data, the share of `data` to hold out, "none", or by default the data's own part.
+    """
 
     data: Dataset
     net: Network | str | os.PathLike[str] | None
     settings: Settings
-    val: Dataset | float | None = None
+    val: Dataset | float | str | None = None
     test: Dataset | None = None
     init: Model | None = None
+    features: Features = dataclasses.field(default_factory=Features)
 
     def with_flags(self, **flags: Any) -> "Job":
         return dataclasses.replace(self, settings=self.settings.with_flags(flags))
@@ -42,12 +50,24 @@ def make_job(
     data: Dataset, net: Any, settings: Settings, val: Any = None, test: Any = None, init: Any = None
 ) -> Job:
     """From the arguments of a Python call."""
-    for name, part in (("data", data), ("test", test), ("val", None if isinstance(val, float) else val)):
+    for name, part in (
+        ("data", data),
+        ("test", test),
+        ("val", None if isinstance(val, float) or val == "none" else val),
+    ):
         if not isinstance(part, Dataset | None):
             raise InputError(
                 f"{name} must come from load_dataset or Dataset(images, labels), not {type(part).__name__}"
             )
-    return Job(data, net, settings, val, test, init if isinstance(init, Model | None) else load_model(init))
+    return Job(data, net, settings, val, test, initial_model(settings, init, net))
+
+
+def initial_model(settings: Settings, init: Any, net: Any) -> Model | None:
+    if settings.pretrained is None:
+        return init if isinstance(init, Model | None) else load_model(init)
+    if init is not None or not isinstance(net, Network | None):
+        raise InputError("--pretrained sets the network and its weights, so leave out --init and --net")
+    return load_pretrained(settings.pretrained)
 
 
 def is_network_file(net: Any) -> bool:
@@ -68,35 +88,70 @@ def resolve_network(net: Any, dim: Shape | None, classes: int) -> Network:
     return preset(net or "CNN_4layers", dim, classes)
 
 
-def _share(val: str | None) -> float | None:
+def _instead_of_data(val: str | None) -> float | str | None:
+    """A share or "none", unless a file has that name."""
+    if val is None or Path(val).exists():
+        return None
     try:
-        return None if val is None or Path(val).exists() else float(val)
+        return "none" if val.lower() == "none" else float(val)
     except ValueError:
         return None
 
 
-def _load_parts(flags: Mapping[str, Any], dim: Any, load: Callable[..., Dataset]) -> dict[str, Dataset]:
-    reading = {name: flags.get(name) for name in READING if name in flags} | {"dim": dim and tuple(dim)}
+def _load_parts(
+    flags: Mapping[str, Any], reading: dict[str, Any], load: Callable[..., Dataset]
+) -> dict[str, Dataset]:
     data = load(flags.get("data", SAMPLE), **reading)
-    paths = {part: flags[part] for part in ("val", "test") if part in flags and _share(flags[part]) is None}
+    paths = {
+        part: flags[part]
+        for part in ("val", "test")
+        if part in flags and _instead_of_data(flags[part]) is None
+    }
+    alike = reading | {key: (data.source or {})[key] for key in ("dim", "resize", "like")}
     if "y_key" in flags and (Path(flags.get("data", "")).parent / flags["y_key"]).is_file():
-        del reading["y_key"]  # A file of labels belongs to the training images alone.
-    parts = {part: load(path, **reading | {"dim": data.dim}) for part, path in paths.items()}
+        del alike["y_key"]  # A file of labels belongs to the training images alone.
+    parts = {part: load(path, **alike, part=part) for part, path in paths.items()}
     bases = {(part.source or {}).get("index_base") for part in (data, *parts.values())}
     if {0, 1} <= bases:  # LIBSVM files share a base, and only an index 0 can prove it.
-        return _load_parts({**flags, "index_base": 0}, dim, load)
-    # As test data, a file with a test part stands for that part.
-    return {"data": data} | {name: part.test or part for name, part in parts.items()}
+        return _load_parts(flags, reading | {"index_base": 0}, load)
+    return {"data": data} | parts
 
 
-def job_from_flags(flags: Mapping[str, Any], load: Callable[..., Dataset] = load_dataset) -> Job:
-    settings, net, dim = Settings().with_flags(flags), flags.get("net"), flags.get("dim")
-    init = load_model(flags["init"]) if "init" in flags else None
-    if dim is None and (init or is_network_file(net)):
-        dim = init.net.input_shape if init else declared_input(flags["net"])
-    parts = _load_parts(flags, dim, load)
+def job_from_flags(
+    flags: Mapping[str, Any],
+    load: Callable[..., Dataset] = load_dataset,
+    sizing: Callable[[Model | None], SizeRule] | None = None,
+) -> Job:
+    """`sizing` gives, from the initial model, the rule that chooses a size where nothing else does."""
+    settings, net = Settings().with_flags(flags), flags.get("net")
+    init, reading = (
+        initial_model(settings, flags.get("init"), net),
+        {name: flags[name] for name in READING if name in flags},
+    )
+    resize, shape = (
+        settings.resize,
+        init.net.input_shape if init else declared_input(net) if is_network_file(net) else None,
+    )
+    if init and settings.pretrained:
+        resize = resize or (sizing(init) if sizing else init.net.input_shape[:2])
+    elif init:
+        resize = resize or init.reading.get("resize")
+    elif sizing and not (shape or "dim" in flags):
+        resize = resize or sizing(None)
+    if shape:
+        depth = Like.of(init.reading_of_new_data["like"]).depth if init else None
+        reading = {"dim": None if resize else tuple(shape), "like": Like(None, tuple(shape), depth)} | reading
+    parts = _load_parts(
+        flags, reading | {"resize": tuple(resize) if isinstance(resize, list) else resize}, load
+    )
+    settings = settings.with_flags({"resize": (parts["data"].source or {})["resize"] or settings.resize})
     return Job(
-        parts["data"], net, settings, parts.get("val", _share(flags.get("val"))), parts.get("test"), init
+        parts["data"],
+        net,
+        settings,
+        parts.get("val", _instead_of_data(flags.get("val"))),
+        parts.get("test"),
+        init,
     )
 
 
@@ -120,19 +175,22 @@ def recorded_job(folder: Path, config: Mapping[str, Any], flags: Mapping[str, An
         entry = config["data"][name] or {}
         if given.get(name) is not None or (not entry and name not in flags):
             return given.get(name)
-        if share := _share(flags[name]) if name in flags else entry.get("share"):
-            return share
-        if name == "test" and name not in flags and entry.get("own"):
+        if instead := _instead_of_data(flags[name]) if name in flags else entry.get("share"):
+            return instead
+        if name not in flags and entry.get("own"):
             return None
         source = entry.get("source") or config["data"]["data"]["source"] or {}
         if name not in flags and not entry.get("source"):
             raise InputError(
                 f"{folder}: its {name} came from Python and not from a file; pass it as `{name}`"
             )
-        source = source | {key: flags[key] for key in READING if key in flags}
-        dim = source.get("dim")
-        data = load(**source | {"path": flags.get(name, source.get("path")), "dim": dim and tuple(dim)})
-        return data if name == "data" else data.test or data
+        # A run of format version 1 was read by the first readers, and took a file's test part for its val.
+        source = (
+            {"like": Like("rows", revision=1)} | source | {key: flags[key] for key in READING if key in flags}
+        )
+        source |= {key: tuple(source[key]) for key in ("dim", "resize") if source.get(key)}
+        source |= {"path": flags.get(name, source.get("path")), "like": Like.of(source["like"])}
+        return load(**source if name == "data" else {"part": "test"} | source)
 
     initial = flags.get("init", folder / INITIAL if config["initial_sha256"] else None)
     net = flags.get("net") or build(config["network"])

@@ -3,12 +3,14 @@
 import contextlib
 import math
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.errors import InputError, naming, notice, warn
 from simplenn_jax.base.options import flag_values
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.runs.classifier import params_sha256
 from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.folder.curves import draw_run
@@ -21,6 +23,7 @@ from simplenn_jax.training.hosts import from_leader, largest, leaders_bytes
 from simplenn_jax.training.interrupts import Interrupts
 from simplenn_jax.training.loop import Fit, Loop
 from simplenn_jax.training.observers import Observer
+from simplenn_jax.training.verdict import Measures
 
 
 def recorded_config(out: Path | None, resume: bool) -> dict[str, Any] | None:
@@ -38,6 +41,7 @@ class KeptRun(Observer):
         self.result: dict[str, Any] = {}
         self._folder: Path | None = None
         self._saved_best: Any = None
+        self._next_save = 0.0
         leaders = from_leader(lambda: self.config)
         changes = changes_of_run(leaders, self.config)
         if largest(len(changes))[0]:
@@ -81,11 +85,14 @@ class KeptRun(Observer):
     def save_start(self, folder: Path) -> None:
         """Write whatever else is needed to repeat the run."""
 
+    def best_params(self) -> PyTree:
+        return self.loop.logbook.best
+
     def save_best(self, folder: Path) -> None:
         raise NotImplementedError
 
-    def tested(self, fit: Fit) -> float | None:
-        """The accuracy on test data, if there is any."""
+    def tested(self, fit: Fit) -> Measures | None:
+        """The accuracies on test data, if there is any."""
         return None
 
     @contextlib.contextmanager
@@ -145,23 +152,35 @@ class KeptRun(Observer):
         self._save_checkpoint()
         if self._folder is not None:
             files.write_metrics(self._folder, loop.logbook.history)
-            if loop.logbook.best is not self._saved_best:
+            if (
+                loop.logbook.best is not self._saved_best
+                and (began := time.perf_counter()) >= self._next_save
+            ):
                 self.save_best(self._folder)
-                self._saved_best = loop.logbook.best
+                spent = time.perf_counter() - began
+                # A large model with quick records would spend most of its run on being saved.
+                self._saved_best, self._next_save = loop.logbook.best, began + 20 * spent * (spent > 0.05)
 
-    def _conclude(self, status: Status, f: float | None = None, test_accuracy: float | None = None) -> None:
+    def _conclude(self, status: Status, f: float | None = None, tested: Measures | None = None) -> None:
         logbook, f = self.loop.logbook, self.loop.logbook.f if f is None else f
+        best = (
+            logbook.history[logbook.best_iteration - 1]
+            if logbook.best_iteration
+            else {"val_accuracy": logbook.merit}
+        )
         self.result = {
             "status": str(status),
             "f": f if f is not None and math.isfinite(f) else None,
             "best_iteration": logbook.best_iteration,
-            "val_accuracy": logbook.merit,
-            "test_accuracy": test_accuracy,
+            "val_accuracy": best["val_accuracy"],
+            "test_accuracy": tested and tested.accuracy,
+            "val_balanced_accuracy": best.get("val_balanced_accuracy"),
+            "test_balanced_accuracy": tested and tested.balanced,
             "seconds": logbook.seconds,
             "compile_seconds": self.loop.compile_seconds,
             "iterations": len(logbook.history),
             "steps": 0 if self.loop.state is None else self.loop.steps,
-            "params_sha256": params_sha256(logbook.best),
+            "params_sha256": params_sha256(self.best_params()),
             "warnings": self.loop.doubts,
             "settings": self.config["settings"],
         }

@@ -1,158 +1,167 @@
-"""Turning a `Job` into a loop that is ready to run, or refusing it. Nothing here writes a file."""
+"""Turning a `Job` into a loop that is ready to run, or refusing it. Nothing here writes to a run folder."""
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from simplenn_jax.base.compiling import fixed_numerics
-from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.base.errors import InputError, notice, warn
+from simplenn_jax.base.mapped import gathered, is_mapped
 from simplenn_jax.base.trees import PyTree
-from simplenn_jax.data import preprocessing
 from simplenn_jax.data.dataset import Dataset, required_labels
-from simplenn_jax.data.labels import class_indices, classes_of
+from simplenn_jax.data.labels import class_indices
+from simplenn_jax.models.network import freezing
 from simplenn_jax.models.network.description import describe
 from simplenn_jax.models.network.network import Network, init_params, param_shapes
+from simplenn_jax.objective.objective import Objective
 from simplenn_jax.runs.classifier import Model, params_sha256, scaling_of
-from simplenn_jax.runs.folder.record import describe_data, describe_loop, with_recorded_choices
-from simplenn_jax.runs.job import Job, resolve_network
-from simplenn_jax.training.build import build_loop
+from simplenn_jax.runs.finetuning.head import fitted_head, head_sample
+from simplenn_jax.runs.folder.record import describe_loop, with_recorded_choices
+from simplenn_jax.runs.job import Job
+from simplenn_jax.runs.start import given_parts, labels_and_network, needs_head, parts_of, starting_model
+from simplenn_jax.training.build import Arrays, build_loop
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.peak import Workload
+from simplenn_jax.training.settings import Settings
 
 # A whitening layer is fitted to images of about this many values in all.
 _FITTED_VALUES = 2**21
 
 
 class Prepared(NamedTuple):
-    """It holds no host copy of the training images. `classifier` has no weights yet."""
+    """It holds no host copy of the training images."""
 
     loop: Loop
-    classifier: Model
-    test: tuple[np.ndarray, np.ndarray] | None
+    classifier: Model  # Its `params` are those of the first layers, which the loop does not run.
+    test: Arrays | None
     config: dict[str, Any]
-    fitting_seconds: float  # Spent on the preprocessing, and on weights that are fitted to the data.
+    fitting_seconds: (
+        float  # Spent on the preprocessing, frozen layers, and weights that are fitted to the data.
+    )
 
 
-def check_outputs(net: Network, labels: np.ndarray) -> None:
-    if net.outputs != len(labels):
-        raise InputError(
-            f"the network's last layer has {net.outputs} outputs, but the data has {len(labels)} classes"
-        )
+def _keys(seed: int) -> tuple[jax.Array, jax.Array]:
+    key = jax.random.key(seed, impl="threefry2x32")
+    with fixed_numerics():  # Layers fold their small numbers into the same key.
+        return key, jax.random.fold_in(key, 2**31 - 1)
 
 
 def seeded_start(seed: int, net: Network, dtype: Any, images: Any = None) -> tuple[PyTree, jax.Array]:
     """`init_params(jax.random.key(seed), net)`, and the key for everything after."""
-    key = jax.random.key(seed, impl="threefry2x32")
-    with fixed_numerics():
-        # Layers fold their small numbers into the same key.
-        return init_params(key, net, dtype, images=images), jax.random.fold_in(key, 2**31 - 1)
+    first, rest = _keys(seed)
+    return init_params(first, net, dtype, images=images), rest
 
 
-def _labels(job: Job) -> np.ndarray:
-    labels = classes_of(required_labels(job.data))
-    if job.init and (unknown := set(labels.tolist()) - set(job.init.labels.tolist())):
-        raise InputError(f"the data has labels that the initial model lacks: {sorted(unknown)[:10]}")
-    return job.init.labels if job.init else labels
+def trained_part(net: Network, settings: Settings) -> tuple[Network, int]:
+    """The network that the loop runs, and how many layers before it run only once."""
+    held = freezing.frozen(net, settings.freeze)
+    depth = 0 if settings.flip or settings.shift or settings.mirror else freezing.fixed_depth(held)
+    return freezing.back(held, depth), depth
 
 
 def network_and_workload(job: Job) -> tuple[Network, Workload]:
-    data, init, labels = job.data, job.init, _labels(job)
-    net = init.net if init and job.net is None else resolve_network(job.net, data.dim, len(labels))
-    if init and init.net != net:
-        raise InputError("the initial model has another network than the one given; leave out --net")
-    if net.input_shape != data.dim:
-        raise InputError(
-            f"the network takes images of shape {net.input_shape}, but the data's are {data.dim}"
+    """What the loop will run, without running anything."""
+    (net, depth), (val, test) = trained_part(labels_and_network(job)[1], job.settings), given_parts(job)
+    share = round(val * len(job.data)) if isinstance(val, float) else 0
+    held_out, images = len(val) if isinstance(val, Dataset) else share, job.data.images
+    tested = 0 if test is None or depth or is_mapped(test.images) else len(test)
+    dtype = job.settings.dtype if depth else images.dtype
+    return net, Workload(len(images) - share, net.input_shape, dtype, held_out, tested, is_mapped(images))
+
+
+def _arrays(model: Model, data: Dataset, part: str) -> Arrays:
+    if model.preprocessing and part != "training":
+        model.preprocessing.check(data.images, part)
+    return data.images, class_indices(required_labels(data), model.labels, part)
+
+
+def _objective(settings: Settings, net: Network, model: Model, depth: int, indices: np.ndarray) -> Objective:
+    objective, counts = settings.objective(net), np.bincount(indices, minlength=net.outputs)
+    if settings.balance:
+        weights = len(indices) / np.count_nonzero(counts) / np.where(counts, counts, len(indices))
+        objective = dataclasses.replace(objective, class_weights=weights.astype(settings.dtype))
+    if settings.pretrained and freezing.weighted_layers(model.net.layers[depth:]) > 1:
+        objective = dataclasses.replace(objective, anchor=model.params[depth:])  # Its head is still zero.
+    return objective
+
+
+def _tell_of_the_start(job: Job) -> None:
+    if job.init is None and job.settings.freeze:
+        warn("without --pretrained or --init, --freeze holds layers at their random weights")
+    elif job.init is not None and not needs_head(job):
+        notice(
+            "the initial model knows every label, so its head is kept; "
+            "if they mean other classes now, add --new_head"
         )
-    check_outputs(net, labels)
-    share = round(job.val * len(data)) if isinstance(job.val, float) else 0
-    held_out, tested = (
-        len(job.val) if isinstance(job.val, Dataset) else share,
-        len(job.test or data.test or ()),
-    )
-    return net, Workload(len(data) - share, data.dim, data.images.dtype, held_out, tested)
-
-
-def _blank_classifier(job: Job, net: Network, data: Dataset) -> Model:
-    """The labels and preprocessing, without weights. `data` is what remains for training."""
-    init, scale = job.init, job.settings.scale
-    if init and init.preprocessing and scale in (None, init.preprocessing.scale):
-        scaling = init.preprocessing
-        scaling.check(data.images, "new training")
-    elif init and scale is None and preprocessing.default_scale(data.images) == 1:
-        scaling = None
-        notice("the initial model has no preprocessing, and takes these images as they are")
-    else:
-        scaling = preprocessing.learn(data.images, scale, job.settings.channel_mean)
-    reading = {
-        key: value
-        for key in ("pixel_order", "index_base")
-        if (value := (job.data.source or {}).get(key)) is not None
-    }
-    return Model(net, None, _labels(job), scaling, job.settings.loss, reading, mirror=job.settings.mirror)
-
-
-def _arrays(classifier: Model, data: Dataset, part: str) -> tuple[np.ndarray, np.ndarray]:
-    if data.dim != classifier.net.input_shape:
-        raise InputError(
-            f"the {part} images have shape {data.dim}, but the training images {classifier.net.input_shape}"
-        )
-    if classifier.preprocessing and part != "training":
-        classifier.preprocessing.check(data.images, part)
-    return data.images, class_indices(required_labels(data), classifier.labels, part)
+    elif job.init is not None and not job.settings.pretrained:
+        notice("the initial model gets a new head for the labels of this data")
 
 
 def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
     """`recorded` is the config.json of the run that this one resumes or repeats."""
-    settings = with_recorded_choices(job.settings, recorded)
-    data, val, test = job.data, job.val, job.test or job.data.test
-    entries = {
-        "data": describe_data(data),
-        "val": None,
-        "test": test and describe_data(test) | {"own": not job.test},
-    }
-    if isinstance(val, Dataset):
-        entries["val"] = describe_data(val)
-    elif val is not None:
-        entries["val"] = {"share": float(val)}
-        data, val = data.split(val, settings.seed)
-    net, dtype = network_and_workload(job)[0], settings.dtype
-    began = time.perf_counter()
-    classifier = _blank_classifier(job, net, data)
-    learnt, fitting = classifier.preprocessing, [time.perf_counter() - began]
-    training = _arrays(classifier, data, "training")
-    validation = _arrays(classifier, val, "validation") if val else None
-    tested = _arrays(classifier, test, "test") if test else None
+    job = dataclasses.replace(job, settings=with_recorded_choices(job.settings, recorded))
+    settings, dtype, seconds = job.settings, job.settings.dtype, [0.0]
+    parts, entries = parts_of(job, recorded)
+    if settings.patience and parts.val is None:
+        raise InputError("--patience needs validation data; give --val, such as --val 0.1")
+    _tell_of_the_start(job)
 
-    def start() -> tuple[PyTree, jax.Array]:
-        _, key = seeded_start(settings.seed, net, dtype)  # This compiles, which is no part of fitting.
-        if job.init:
-            return jax.tree.map(
-                lambda leaf: np.asarray(leaf, dtype), net.with_own_paths(job.init.params)
-            ), key
-        began, x = time.perf_counter(), data.images[:: -(-data.images.size // _FITTED_VALUES)]
-        params, _ = seeded_start(settings.seed, net, dtype, x / learnt.scale - learnt.mean if learnt else x)
-        fitting.append(time.perf_counter() - began)
-        return params, key
+    def timed(function: Callable[..., Any], *arguments: Any) -> Any:
+        began, result = time.perf_counter(), function(*arguments)
+        seconds.append(time.perf_counter() - began)
+        return result
 
-    settings, scaling = (
-        dataclasses.replace(settings, scale=learnt and learnt.scale),
-        scaling_of(learnt, dtype),
+    model: Model = timed(starting_model, job, parts.train)
+    learnt, (net, depth) = model.preprocessing, trained_part(model.net, settings)
+    training, validation, tested = (
+        part and _arrays(model, part, name)
+        for part, name in zip(parts, ("training", "validation", "test"), strict=True)
     )
+    assert training is not None
+    images, indices = training
+
+    def first_params() -> PyTree:
+        if model.params is None:
+            seeded_start(settings.seed, model.net, dtype)  # This compiles, which is no part of fitting.
+            x = gathered(images, np.arange(0, len(images), -(-images.size // _FITTED_VALUES)))
+            return timed(
+                seeded_start, settings.seed, model.net, dtype, x / learnt.scale - learnt.mean if learnt else x
+            )[0]
+        if not needs_head(job):
+            return model.params
+        place, rows = freezing.head_place(model.net), head_sample(indices)
+        x = training[0][rows] if depth == place > 0 else job.features.of(model, settings, place, images, rows)
+        head = timed(fitted_head, x, indices[rows], len(model.labels), settings.loss)
+        return (
+            *model.params[:place],
+            jax.tree.map(lambda w: w.astype(dtype), head),
+            *model.params[place + 1 :],
+        )
+
+    if depth:
+        model = model if model.params else dataclasses.replace(model, params=jax.device_get(first_params()))
+        training = job.features.of(model, settings, depth, images), indices
+        spent = job.features.seconds
+        validation = validation and (job.features.of(model, settings, depth, validation[0]), validation[1])
+        job.features.seconds = spent  # Validation is off the clock.
+
     loop = build_loop(
-        settings,
-        settings.objective(net),
+        dataclasses.replace(settings, scale=learnt and learnt.scale),
+        _objective(settings, net, model, depth, indices),
         param_shapes(net, dtype),
-        start,
+        lambda: (first_params()[depth:], _keys(settings.seed)[1]),
         training,
         validation,
-        scaling,
-        len(test or ()),
+        None if depth else scaling_of(learnt, dtype),
+        network_and_workload(job)[1].tested if tested else 0,
     )
     initial = job.init and params_sha256(job.init.params)
-    config = describe_loop(loop, network=describe(net), data=entries, initial_sha256=initial)
-    return Prepared(loop, classifier, tested, config, sum(fitting))
+    config = describe_loop(
+        loop, network=describe(model.net), data=entries, initial_sha256=initial, pretrained=model.pretrained
+    )
+    classifier = dataclasses.replace(model, params=tuple(model.params[:depth]) if depth else ())
+    return Prepared(loop, classifier, tested, config, sum(seconds) + job.features.seconds)

@@ -9,14 +9,15 @@ from typing import Any
 
 import jax
 
-from simplenn_jax.runs.classifier import Model, scores_in_chunks, top_k_accuracy
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.runs.classifier import Model, scores_in_chunks
 from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.kept_run import KeptRun
 from simplenn_jax.runs.prepare import prepare
 from simplenn_jax.training.loop import Fit
 from simplenn_jax.training.observers import Observer
-from simplenn_jax.training.verdict import commonest_share, on_other_data
+from simplenn_jax.training.verdict import Measures, measures_of, on_other_data
 
 
 class Run(KeptRun):
@@ -41,21 +42,26 @@ class Run(KeptRun):
         return dataclasses.replace(self._best(), result=self.result, history=fit.history)
 
     def _best(self) -> Model:
-        return dataclasses.replace(self._classifier, params=self.loop.logbook.best)
+        return dataclasses.replace(
+            self._classifier, params=(*self._classifier.params, *self.loop.logbook.best)
+        )
 
     def save_start(self, folder: Path) -> None:
         if self._init is not None:
             self._init.save(folder / files.INITIAL)
 
+    def best_params(self) -> PyTree:
+        return self._best().params
+
     def save_best(self, folder: Path) -> None:
         self._best().save(folder / files.MODEL)
 
-    def tested(self, fit: Fit) -> float | None:
+    def tested(self, fit: Fit) -> Measures | None:
         if self._test is None:
             return None
         model, (images, indices) = self._best(), self._test
         z = scores_in_chunks(model.net, model.params, images, model.preprocessing, mirror=model.mirror)
-        accuracy = top_k_accuracy(z, indices)
+        found = measures_of(z.argmax(1), indices)
         if fit.history and not fit.status.failed:
-            self.loop.add_doubt(on_other_data("test", accuracy, commonest_share(indices), len(indices)))
-        return accuracy
+            self.loop.add_doubt(on_other_data("test", self.loop.as_weighted(found), len(indices)))
+        return found

@@ -28,7 +28,7 @@ def train(
     net: Network | str | os.PathLike[str] | None = None,
     solver: Solver | str = "newton",
     *,
-    val: Dataset | float | None = None,
+    val: Dataset | float | str | None = None,
     test: Dataset | None = None,
     init: Model | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -41,7 +41,8 @@ def train(
 
     Args:
         net: A `Network`, a preset's name or a network file. By default CNN_4layers, or that of `init`.
-        val: Validation data, or a share of `data` to hold out. The best model on it is returned.
+        val: Validation data, a share of `data` to hold out, or "none". By default the validation part of
+            `data`. The best model on it is returned.
         test: By default the test part of `data`.
         init: A model, or its file, to start from.
         out: A run folder. Without one, nothing is written.

@@ -17,7 +17,7 @@ from simplenn_jax.models.sites import Anatomy
 from simplenn_jax.objective.execution import shared_out
 
 # docs/fast-newton.md gives the reason for each of these.
-SHARE, HEAD, VECTOR = 0.085, 0.5, 0.3
+SHARE, HEAD, VECTOR, TRAINED = 0.085, 0.5, 0.3, 0.1
 # The quintic of Jordan et al. (2024). Three rounds bring singular values from 1/40 up to about 1.
 _QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 3
 _FULL_WIDTH, _BLOCK_WIDTH = 256, 128
@@ -48,14 +48,20 @@ def orthogonalised(matrix: Array) -> Array:
 
 
 def direction(
-    mesh: Mesh, params: PyTree, momentum: PyTree, parts: Anatomy, levels: Mapping[str, Array]
+    mesh: Mesh,
+    params: PyTree,
+    momentum: PyTree,
+    parts: Anatomy,
+    levels: Mapping[str, Array],
+    anchor: PyTree = None,
 ) -> tuple[PyTree, Array]:
     """The step along `momentum` to the edge of the trust region, and whether there is such an edge.
 
     A matrix may move by a share of its own norm, and a site's bias by a share of the site's RMS output,
     which `levels` holds. While every weight that moves is zero, nothing has a size to take a share of.
+    A weight with an `anchor` other than zero has been trained already, and takes a smaller share.
     """
-    weights, pushes = by_path(params), by_path(momentum)
+    weights, pushes, anchors = by_path(params), by_path(momentum), by_path(anchor)
     layouts = {path: role for path, role in parts.roles.items() if isinstance(role, Layout)}
     matrices = {path: layout.matrix(pushes[path]) for path, layout in layouts.items()}
     level_of = {path: levels.get(site.name, 1.0) for site in parts.sites for path in site.roles}
@@ -74,5 +80,7 @@ def direction(
             size, fan_out = norm(weight), layouts[path].fan_out if path in layouts else weight.size
             radius = jnp.where(size > 0, size, math.sqrt(fan_out)) * (HEAD if path in head else 1)
             sized.append((size > 0) & (norm(unit) > 0))
+        if path in anchors:
+            radius *= jnp.where(jnp.any(anchors[path].ravel()[:64] != 0), TRAINED, 1)
         steps[path] = SHARE * radius * unit
     return replaced(momentum, steps), jnp.stack(sized).any()

@@ -119,7 +119,9 @@ class FastNewton(Solver):
         count = 1 if self.horizon is not None else blocks_in_batch(epoch.number, state.block, epoch.blocks)
         f, gradient, size = epoch.gradient(objective, state.params, state.block, count, noise)
         seen = epoch.number.astype(f.dtype) * epoch.blocks + state.block.astype(f.dtype)
-        found = _Batch(f, gradient, lambda: epoch.block(state.block, model.group, _SAMPLE), noise)
+        found = _Batch(
+            f, gradient, lambda: epoch.block(state.block, model.group, self._sample(objective)), noise
+        )
         due = _is_due(t) | (state.curvature == 0)
         new, grad_norm, ratio = self._moved(objective, state, data, found, self._rate(seen, count), due)
 
@@ -163,7 +165,9 @@ class FastNewton(Solver):
         momentum = optax.tree.add_scale(gradient, _MOMENTUM, velocity)
         parts = anatomy(model, state.params, data.instance)
         with multiplying(objective.bfloat16):
-            d, bounded = direction(data.execution.mesh, state.params, momentum, parts, state.levels)
+            d, bounded = direction(
+                data.execution.mesh, state.params, momentum, parts, state.levels, objective.anchor
+            )
 
         def measured() -> tuple[Array, dict[str, Array]]:
             matrix, levels = curvature_along(objective, state.params, [d], sample(), noise)
@@ -188,7 +192,8 @@ class FastNewton(Solver):
             )
             params = optax.tree.add_scale(state.params, -length, d)
             average = optax.tree.add_scale(state.average, share, optax.tree.sub(state.params, state.average))
-            params, average = model.balanced(params, average)
+            if objective.anchor is None:
+                params, average = model.balanced(params, average)
             moved = state._replace(
                 params=params,
                 average=average,
@@ -239,6 +244,10 @@ class FastNewton(Solver):
         # Version 1 had another method. Its weights and its place in the run carry over.
         kept = ("params", "average", "block", "progress")
         return fresh | {path: array for path, array in saved.items() if path.split(".")[0] in kept}
+
+    def _sample(self, objective: Objective) -> int:
+        """A pretrained network takes so few steps that a whole batch for the curvature would halve them."""
+        return _SAMPLE if objective.anchor is None else min(_SAMPLE, max(self.batch_size // 4, 1))
 
     def _blocks(self, total: int) -> int:
         return math.ceil(total / self.batch_size)

@@ -18,6 +18,7 @@ class Status(enum.StrEnum):
     INTERRUPTED = "interrupted"
     OUT_OF_MEMORY = "out_of_memory"
     FAILED = "failed"
+    NO_IMPROVEMENT = "no_improvement"
 
     @property
     def message(self) -> str:
@@ -40,6 +41,7 @@ _MESSAGES = {
     Status.INTERRUPTED: "interrupted; go on with --resume",
     Status.OUT_OF_MEMORY: "out of memory; lower --memory or --chunk",
     Status.FAILED: "an error ended the run; once it is mended, go on with --resume",
+    Status.NO_IMPROVEMENT: "the model on validation data has not improved for --patience records",
 }
 
 

@@ -1,13 +1,15 @@
 """The one function that turns settings and arrays into a loop that is ready to run."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 from jax import Array
 
+from simplenn_jax.base.mapped import is_mapped
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.objective.examples import Scaling, distribute
-from simplenn_jax.objective.execution import execution_for
+from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, model_of
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.peak import Workload
@@ -33,10 +35,13 @@ def build_loop(
     to fit. `tested` counts the test instances that the caller holds meanwhile.
     """
     model, x = model_of(objective), training[0]
-    work = Workload(len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested)
+    work = Workload(
+        len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested, is_mapped(x)
+    )
     plan = choose(settings, model, shapes, work)
     settings = plan.settings
     execution = execution_for(model, settings.chunk, settings.devices, settings.low_memory)
     data = distribute(execution, *training, scaling, settings.stream)
     held_out = validation and distribute(execution, *validation, scaling, settings.stream)
+    objective = dataclasses.replace(objective, anchor=replicate(execution.mesh, objective.anchor))
     return Loop(plan, objective, *start(), data, held_out)

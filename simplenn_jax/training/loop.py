@@ -52,15 +52,17 @@ class Logbook:
 
     best: PyTree  # The best weights on validation data, or the last recorded; at first the initial ones.
     f: float | None = None  # Of `best`, where it is known.
-    merit: float | None = None  # Of `best`: its validation accuracy, or minus its validation loss.
+    merit: float | None = (
+        None  # Of `best`: its validation accuracy, balanced if the classes are; or minus its validation loss.
+    )
     best_iteration: int | None = None  # The record that `best` belongs to.
     seconds: float = 0.0  # Of training.
     history: list[Record] = dataclasses.field(default_factory=list)
 
 
 def _evaluate(objective: Objective, params: PyTree, data: Examples) -> tuple[Array | None, ...]:
-    loss, accuracy, shares = score(objective, params, data)
-    return loss + penalty(objective, data, params), loss, accuracy, None if shares is None else shares.max()
+    loss, right, shares = score(objective, params, data)
+    return loss + penalty(objective, data, params), loss, right, shares
 
 
 @functools.cache
@@ -181,9 +183,11 @@ class Loop:
     def _decide(self, observers: Sequence[Observer], last_step: float) -> tuple[Status, int]:
         """Whether to stop, and else how many steps to take next. Every process gets the same answer."""
         left, room = (self.settings.time_max or math.inf) - self.logbook.seconds, last_step - self.steps
+        waited = len(self.logbook.history) - (self.logbook.best_iteration or len(self.logbook.history))
         reasons = [
             from_code(self.state.progress.status),
             Status.ITERATION_LIMIT if self.iteration >= self.settings.limit else None,
+            Status.NO_IMPROVEMENT if waited >= (self.settings.patience or math.inf) else None,
             Status.TIME_LIMIT if room <= 0 or left <= 0 else None,
             *(observer.stops() for observer in observers),
         ]
@@ -201,8 +205,11 @@ class Loop:
         objective = (
             self._validating if data is self.val else dataclasses.replace(self.objective, mirror=False)
         )
-        found = self._compile(_evaluate, objective, params, data)(objective, params, data)
-        return Measures._make(None if value is None else float(value) for value in found)
+        f, loss, right, shares = self._compile(_evaluate, objective, params, data)(objective, params, data)
+        return verdict.measures(float(f), float(loss), right, shares, int(data.count))
+
+    def as_weighted(self, found: Measures) -> Measures:
+        return found.as_weighted(self.objective.class_weights is not None)
 
     def _completed(self, params: PyTree) -> tuple[PyTree, float]:
         """`params` with running statistics that belong to them, and the seconds that took."""
@@ -233,10 +240,11 @@ class Loop:
         }
         merit = None
         if self.val is not None:
-            _, loss, record["val_accuracy"], _ = self._measure(params, self.val)
-            if record["val_accuracy"] is None:
-                record["val_loss"] = loss
-            merit = -loss if record["val_accuracy"] is None else record["val_accuracy"]
+            found = self._measure(params, self.val)
+            record["val_accuracy"], accuracy = found.accuracy, self.as_weighted(found).accuracy
+            record |= {"val_loss": found.loss} if accuracy is None else {}
+            record |= {} if found.balanced is None else {"val_balanced_accuracy": found.balanced}
+            merit = -found.loss if accuracy is None else accuracy
         host = jax.device_get(params)
         if merit is None or logbook.merit is None or merit > logbook.merit:
             logbook.best, logbook.merit, logbook.f = host, merit, f if exact else None
@@ -270,13 +278,14 @@ class Loop:
         first = self._measure(self._completed(replicate(self.mesh, self._initial))[0], sample)
         if history[-1]["f"] > verdict.DIVERGENCE * first.f > 0:
             return Status.DIVERGED
-        found = self._measure(best, sample)
+        found = self.as_weighted(self._measure(best, sample))
         doubt = verdict.doubt(
             first, found, int(sample.count), self.steps, self.objective.C, self.solver.advice
         )
         if not doubt and self.val is not None and found.accuracy is not None:
-            _, _, accuracy, commonest = self._measure(best, self.val)
-            doubt = verdict.on_other_data("validation", accuracy, commonest, self.val.total)
+            doubt = verdict.on_other_data(
+                "validation", self.as_weighted(self._measure(best, self.val)), self.val.total
+            )
         self.add_doubt(doubt)
         return status
 

@@ -28,6 +28,7 @@ class Workload(NamedTuple):
     dtype: Any
     held_out: int = 0
     tested: int = 0
+    mapped: bool = False  # Whether the inputs are on disk, from where they can be streamed.
 
 
 class Peak(NamedTuple):
@@ -63,7 +64,7 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
 
     held = work.instances + work.held_out
     if cpu:
-        data = row * (work.tested + (held if stream else held * here // devices))
+        data = row * (work.tested + (held * (not work.mapped) if stream else held * here // devices))
     else:
         data = 0 if stream else row * held // devices
     data += here * (0 if stream else 2 * row * gathered) + 16 * work.instances

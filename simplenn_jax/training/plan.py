@@ -22,7 +22,7 @@ MARGIN = 0.1
 
 _MENDS = {
     "runtime": "this is mostly JAX and its compiler, so raise the budget",
-    "data": "use fewer images, or more hosts",
+    "data": "save the images as a uint8 .npy file or a folder, which can be streamed from disk",
     "chunk": "lower --chunk",
     "solver": "use a smaller network, or fewer --devices on CPU",
 }
@@ -58,11 +58,15 @@ def candidates(settings: Settings, model: Predictor, params: PyTree, work: Workl
     chunks = [chunk for chunk in chunks if chunk % model.group == 0]
     streams = sorted({settings.stream, settings.stream or jax.default_backend() != "cpu"})
     variants, plans = settings.solver.variants(costs, work.instances), []
-    for stream, sizes, solver in itertools.product(streams, (chunks[:2], chunks[2:]), variants):
+    # On CPU, streaming from disk costs little and changes no bit, so it comes before every other choice.
+    inner = (True,) if work.mapped and jax.default_backend() == "cpu" and not settings.stream else ()
+    for outer, sizes, solver in itertools.product(streams, (chunks[:2], chunks[2:]), variants):
         demand = solver.demand(costs, work.instances)
         # An epoch's f costs a third of its gradients, and may be the longest program.
         longest = [max(gradients, work.instances / 3) for gradients in demand.longest_step]
-        for chunk, low_memory in itertools.product(sizes, sorted({settings.low_memory, True})):
+        for chunk, low_memory, stream in itertools.product(
+            sizes, sorted({settings.low_memory, True}), (outer, *inner)
+        ):
             peak = predict(costs, solver, work, chunk, mesh.size, stream)
             usual, most = (
                 0 if low_memory else backlog(costs, length, chunk, mesh.size) for length in longest

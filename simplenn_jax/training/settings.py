@@ -9,6 +9,7 @@ import numpy as np
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real, notice, warn
 from simplenn_jax.base.options import Flag, flag_values, flags_declared, option, with_values
 from simplenn_jax.base.sizes import parse_size
+from simplenn_jax.data.resizing import check_size
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.augment import Augment
 from simplenn_jax.objective.losses import LOSSES
@@ -26,9 +27,22 @@ class Settings:
         None, "The most epochs. Default 30 for fast-newton, and 500 for sgd and adam."
     )
     time_max: float | None = option(None, "Stop after this many seconds of training.")
+    patience: int | None = option(None, "Stop after this many records with no better validation.")
     loss: str = option("mse", "mse (default) or cross-entropy.")
     C: float = option(0.01, "The regulariser is |weights|^2 / (2 C l); inf drops it. Default 0.01.")
     smoothing: float = option(0.0, "Label smoothing: the share of a label that is spread over all classes.")
+    balance: bool = option(False, "Weight each class equally, however many images it has.")
+    pretrained: str | None = option(
+        None,
+        "Start from this network: a folder, or a name on the Hugging Face hub such as timm/resnet18.a1_in1k.",
+    )
+    freeze: str | int = option(
+        0, "Hold this many of the first weighted layers, or all but the head. Default 0."
+    )
+    new_head: bool = option(False, "With --init, replace the last layer even if the model knows every label.")
+    resize: tuple[int, int] | None = option(
+        None, "Scale each image to cover these rows and columns, and crop its centre.", kind=list
+    )
     group: int = option(32, "Images that share statistics in batch normalisation. Default 32.")
     seed: int = option(0, "Default 0.")
     float64: bool = option(False, "Compute in float64.")
@@ -53,7 +67,9 @@ class Settings:
         None, "Devices to use. Default: every accelerator, or one CPU device per core."
     )
     memory: str | int | None = option(None, "A budget such as 2GB. Default: what is free.")
-    stream: bool = option(False, "Keep the images in the host's memory, even if they fit the accelerator's.")
+    stream: bool = option(
+        False, "Leave the images on the host or its disk, even if they fit the devices' memory."
+    )
     low_memory: bool = option(
         False, "On CPU, take slower matrix products that leave no backlog, even if it fits."
     )
@@ -68,6 +84,16 @@ class Settings:
             raise InputError("--bfloat16 and --float64 exclude each other")
         if self.f_sample is not None:
             check_int("f_sample", self.f_sample)
+        if self.patience is not None:
+            check_int("patience", self.patience)
+        if self.pretrained is not None:
+            object.__setattr__(self, "pretrained", str(self.pretrained))
+        if self.resize is not None:
+            object.__setattr__(self, "resize", check_size(self.resize))
+        freeze = str(self.freeze).strip().lower()
+        if freeze != "all" and not freeze.isdecimal():
+            raise InputError(f"freeze must be all or a whole number from 0, not {self.freeze!r}")
+        object.__setattr__(self, "freeze", freeze if freeze == "all" else int(freeze))
         check_int("seed", self.seed, least=0)
         check_int("shift", self.shift, least=0)
         check_int("the number of iterations or epochs", self.limit, least=0)

@@ -15,10 +15,37 @@ class Measures(NamedTuple):
     loss: float  # The mean, without the regulariser.
     accuracy: float | None  # None unless the targets are classes.
     commonest: float | None  # The accuracy of always guessing the commonest class.
+    balanced: float | None = None  # The mean of the classes' accuracies; None if they are equally large.
+    classes: int = 0  # Those that occur.
+
+    def as_weighted(self, equally: bool) -> "Measures":
+        """Where classes weigh `equally`, it is the balanced accuracy that must beat guessing."""
+        return (
+            self._replace(accuracy=self.balanced, commonest=1 / self.classes)
+            if equally and self.balanced is not None
+            else self
+        )
 
 
-def commonest_share(labels: np.ndarray) -> float:
-    return float(np.unique(labels, return_counts=True)[1].max() / len(labels))
+def measures(
+    f: float, loss: float, right: np.ndarray | None, shares: np.ndarray | None, count: int
+) -> Measures:
+    """`right` and `shares` are by class, as shares of all `count` instances."""
+    if right is None or shares is None:
+        return Measures(f, loss, None, None)
+    right, sizes = (np.rint(np.asarray(values, float) * count) for values in (right, shares))
+    right, sizes = right[sizes > 0], sizes[sizes > 0]
+    balanced = float(np.mean(right / sizes)) if len(set(sizes)) > 1 else None
+    return Measures(
+        f, loss, float(right.sum() / count), float(sizes.max(initial=0) / count), balanced, len(sizes)
+    )
+
+
+def measures_of(predicted: np.ndarray, indices: np.ndarray) -> Measures:
+    """From class indices, of which -1 is always wrong."""
+    known = indices[indices >= 0]
+    right, sizes = np.bincount(known, (predicted == indices)[indices >= 0]), np.bincount(known)
+    return measures(math.nan, math.nan, right / len(indices), sizes / len(indices), len(indices))
 
 
 def is_guessing(accuracy: float, commonest: float, count: int) -> bool:
@@ -35,7 +62,8 @@ def no_better(part: str, accuracy: float, commonest: float) -> str:
     )
 
 
-def on_other_data(part: str, accuracy: float | None, commonest: float | None, count: int) -> str | None:
+def on_other_data(part: str, found: Measures, count: int) -> str | None:
+    accuracy, commonest = found.accuracy, found.commonest
     if accuracy is None or commonest is None or not is_guessing(accuracy, commonest, count):
         return None
     cause = "check that both parts have the same labels and scale, or add data or augmentation (--shift)"

@@ -24,7 +24,17 @@ def test_a_split_is_seeded_and_stratified():
 
 @pytest.mark.parametrize(
     ("low", "high", "scale"),
-    [(0, 255, 255), (0, 200, 255), (0, 1, 1), (-1, 1, 1), (-0.4, 2.8, 1), (0, 16, 16), (0, 4095, 4095)],
+    [
+        (0, 255, 255),
+        (0, 200, 255),
+        (0, 1, 1),
+        (-1, 1, 1),
+        (-0.4, 2.8, 1),
+        (0, 16, 16),
+        (0, 4095, 4095),
+        (0, 0.05, 0.05),
+        (0, 0, 1),
+    ],
 )
 def test_default_scale(low, high, scale):
     assert default_scale(np.array([low, high])) == scale

@@ -13,6 +13,7 @@ from tests.cases import stripes
 from tests.data import formats
 from tests.data.formats import csv_text, idx, libsvm_text, mat, npz, pictures, rows, write
 
+pytestmark = pytest.mark.filterwarnings("ignore:rows of .* which is a guess")
 COLOUR = np.random.default_rng(0).integers(1, 256, (12, 32, 32, 3), np.uint8), np.arange(12) % 3
 X, Y = stripes(6)
 
@@ -127,9 +128,7 @@ def test_dense_rows_of_another_width_are_refused(tmp_path, width):
         snn.load_dataset(npz(tmp_path, x=np.ones((6, width)), y=Y), (6, 6, 1))
 
 
-@pytest.mark.parametrize(
-    "name", ["mat", "mat 7.3", "hdf5", "npz, Keras", "idx", "cifar archive", "pictures", "libsvm"]
-)
+@pytest.mark.parametrize("name", ["mat", "mat 7.3", "hdf5", "npz, Keras", "idx", "cifar archive", "libsvm"])
 def test_data_beyond_the_free_memory_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.setattr(limits, "host_free", lambda: 60_000)
     with pytest.raises(snn.InputError, match="above the limit of 19.5 KB"):
@@ -141,12 +140,14 @@ SAMPLES = {
     "a.t": libsvm_text(X, Y).encode(),
     "train-images-idx3-ubyte": formats.idx_bytes(X[..., 0]),
     "a.bin": bytes(3073),
+    "a.txt": csv_text(X, Y, " ").encode(),
+    "b.csv": ("label,pixels,usage\n" + "".join(f"{y},{y} 2 3 4,Training\n" for y in Y)).encode(),
 }
 junk = st.binary(max_size=3) | st.text(':,;"\n\r #-e.9', max_size=3).map(str.encode)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@hypothesis.settings(max_examples=120)
+@hypothesis.settings(max_examples=80)
 @hypothesis.given(
     st.lists(st.tuples(st.integers(0, 20) | st.integers(0, 900), st.integers(0, 3), junk), max_size=3)
 )

@@ -1,6 +1,5 @@
 """CIFAR's binary files: each record is a label (two in CIFAR-100) and 32x32x3 pixels by plane."""
 
-import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,24 +26,13 @@ def _records(files: Mapping[str, bytes]) -> Raw:
 
 
 def _contents(path: Path) -> dict[str, bytes]:
-    if path.is_dir() or path.suffix.lower() == ".bin":
-        paths = list(path.glob("*.bin")) if path.is_dir() else [path]
-        check_room([sum(file.stat().st_size for file in paths)], 1)
-        return {file.name: file.read_bytes() for file in paths}
-    files, total = {}, 0
-    with tarfile.open(path) as archive:
-        for member in archive:
-            total += member.size
-            check_room([total], 1)
-            if member.isfile() and member.name.endswith(".bin") and (file := archive.extractfile(member)):
-                files[Path(member.name).name] = file.read()
-    if not files:
-        raise InputError("it holds no .bin files; use CIFAR's binary version, as pickles are never loaded")
-    return files
+    paths = list(path.glob("*.bin")) if path.is_dir() else [path]
+    check_room([sum(file.stat().st_size for file in paths)], 1)
+    return {file.name: file.read_bytes() for file in paths}
 
 
 def read(path: Path, choices: Choices) -> Raw:
-    """One .bin file, a folder of them, or the publisher's .tar.gz."""
+    """One .bin file, or a folder of them."""
     files = _contents(path)
     tests = {name: content for name, content in files.items() if name.startswith("test")}
     trains = {name: content for name, content in files.items() if name not in tests}

@@ -36,6 +36,8 @@ def read(path: Path, choices: Choices) -> Raw:
         shapes, matlab = {}, any("MATLAB_class" in node.attrs for node in file.values() if node is not None)
 
         def note(name: str, node: Any) -> None:
+            if "MATLAB_object_decode" in node.attrs:
+                return
             if "MATLAB_sparse" in node.attrs:
                 shapes[name] = (int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1)
             elif (
@@ -45,5 +47,8 @@ def read(path: Path, choices: Choices) -> Raw:
 
         file.visititems(note)
         return from_variables(
-            shapes, lambda name: _matlab_value(file, file[name]) if matlab else _array(file[name]), choices
+            shapes,
+            lambda name: _matlab_value(file, file[name]) if matlab else _array(file[name]),
+            choices,
+            matlab,
         )

@@ -13,7 +13,7 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 
 
 def is_idx(path: Path) -> bool:
-    return re.search(r"(ubyte|[-._]idx\d?)(\.gz|\.bz2)?$", path.name.lower()) is not None
+    return re.search(r"(ubyte|[-._]idx\d?)(\.gz|\.bz2|\.xz)?$", path.name.lower()) is not None
 
 
 def read_array(path: Path) -> np.ndarray:

@@ -48,7 +48,7 @@ def read(path: Path, choices: Choices) -> Raw:
         if len(values) >> 22 != ends[-2] >> 22:
             check_room([len(values)], 8)
     if not values:
-        raise InputError("it has no index:value pairs; a table of values must be named .csv")
+        raise InputError("it has no index:value pairs")
     columns = np.frombuffer(indices, np.int32)
     base = min(int(columns.min()), 1) if choices.index_base is None else choices.index_base
     if columns.min() < base:

@@ -1,101 +1,134 @@
-"""CSV: a row an image, with the label in one column."""
+"""A text table with a row per image, and the label in one column."""
 
 import array
-import csv
+import collections
 import itertools
+import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.errors import InputError, notice, warn
+from simplenn_jax.data.images import square_dim
 from simplenn_jax.data.labels import from_text
 from simplenn_jax.data.limits import check_room
-from simplenn_jax.data.readers.raw import Choices, Raw, text_lines
+from simplenn_jax.data.readers import cells
+from simplenn_jax.data.readers.cells import is_number
+from simplenn_jax.data.readers.raw import Choices, Raw, with_parts
+
+_SUMMARIES = r"(grand |sub)?totals?:?|sum|mean|average"
 
 
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell.replace(",", "."))
-    except ValueError:
-        return False
-    return True
-
-
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with its line number. Comments and a title come before the table."""
-    lines = text_lines(path)
-    start = list(itertools.islice(lines, 20))
-    # Decimal commas can match the count of the true separator, so commas come last.
-    delimiter = max("\t;,", key=lambda mark: 2 * "".join(start).count(mark) / (3 if mark == "," else 1))
-    reader = csv.reader(itertools.chain(start, lines), delimiter=delimiter, skipinitialspace=True)
-    begun = False
-    for row in reader:
-        while row and not row[-1].strip():
-            row.pop()
-        begun = begun or (len(row) > 1 and not row[0].startswith("#"))
-        if row and begun:
-            yield reader.line_num, row
-
-
-def _label_column(names: list[str] | None, width: int, choices: Choices) -> int | None:
-    wanted = str(choices.label_column or "label").strip().casefold()
-    matches = [i for i, name in enumerate(names or ()) if name.strip().casefold() == wanted]
-    if len(matches) == 1:
-        return matches[0]
-    places = {"first": 0, "last": width - 1, "-1": width - 1} | {str(i): i for i in range(width)}
-    if wanted in places:
-        return places[wanted]
-    if not matches and not choices.labelled and choices.label_column is None:
-        return None
-    candidates = ", ".join(map(repr, [*names[:2], *names[2:][-1:]])) + " and so on, " if names else ""
-    raise InputError(
-        f"{len(matches) or 'no'} columns are named {wanted!r}; choose the label with --label_column: "
-        f"{candidates}first, last, or a number from 0"
-    )
-
-
-def _numbers(cells: list[str], number: int) -> np.ndarray:
+def _numbers(texts: list[str], number: int) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):  # Infinite pixels are refused later, by instance.
-            return np.array("\n".join(cells).replace(",", ".").split("\n"), np.float64).astype(np.float32)
+            return np.array("\n".join(texts).replace(",", ".").split("\n"), np.float64).astype(np.float32)
     except ValueError:
-        cell = next((cell for cell in cells if not _is_number(cell)), "\n")
+        cell = next((cell for cell in texts if not is_number(cell)), "\n")
         raise InputError(f"line {number}: the pixel {cell[:20]!r} is not a number") from None
 
 
+def _listed(cell: str) -> list[str]:
+    """The values of a cell that holds a whole image."""
+    return cell.strip("[] ").replace(",", " ").split()
+
+
+def _is_header(first: list[str], choices: Choices) -> bool:
+    numbers = [cell.strip() for cell in first if is_number(cell)]
+    words = [cell.strip().casefold() for cell in first if not is_number(cell) and not _holds_an_image(cell)]
+    counting = len(numbers) > 4 and any(numbers == [str(i + k) for i in range(len(numbers))] for k in (0, 1))
+    named = len(words) > 1 or words in (["label"], [str(choices.label_column).casefold()])
+    if counting and not named and choices.like.revision > 1:
+        notice("the first row counts the columns, and is taken for a header")
+        return True
+    return named
+
+
+def _holds_an_image(cell: str) -> bool:
+    return len(values := _listed(cell)) > 3 and all(map(is_number, values))
+
+
 def _pixel_columns(names: list[str] | None, columns: list[int]) -> list[int]:
-    """Columns named like pixel0, pixel1 and so on go by their numbers; others by their places."""
-    matches = [re.fullmatch(r"(\D*)([0-9]{1,9})", names[i].strip()) for i in columns] if names else []
-    numbered = [match for match in matches if match]
-    if len(numbered) < len(columns) or len({match[1] for match in numbered}) != 1:
+    """Where most are named alike, as pixel0, pixel1 and so on, those are the pixels, by their numbers."""
+    if names is None:
         return columns
-    return [i for _, i in sorted(zip((int(match[2]) for match in numbered), columns, strict=True))]
+    patterns = {
+        i: re.sub(r"[0-9]{1,9}", "0", names[i].strip()) for i in columns if not cells.is_index(names[i])
+    }
+    counts = collections.Counter(patterns.values())
+    alike = [i for i, pattern in patterns.items() if counts[pattern] > 1]
+    if 2 * len(alike) <= len(patterns):
+        return list(patterns)
+    if len({patterns[i] for i in alike}) > 1 or not re.fullmatch(r"\D*0", patterns[alike[0]]):
+        return alike
+    return sorted(alike, key=lambda i: int(re.sub(r"\D", "", names[i])))
+
+
+def _check_unlabelled(width: int, choices: Choices) -> None:
+    fits = [n == math.prod(choices.dim) if choices.dim else bool(square_dim(n)) for n in (width, width - 1)]
+    if fits == [False, True]:
+        raise InputError(
+            f"its rows have {width} values, one more than an image; if one is the label, name it with "
+            "--label_column first, last or a number from 0"
+        )
+
+
+def _images_end(pixels: np.ndarray, labels: list[str], lines: list[int]) -> int:
+    """The number of rows before any total. Another summary, or a stray word among numbers, is refused."""
+    total = (
+        len(pixels) > 3 and pixels[-1].any() and np.allclose(pixels[:-1].sum(0, float), pixels[-1], 1e-5, 0)
+    )
+    if total:
+        warn(f"line {lines[-1]} holds the sums of the lines above it, and is left out")
+    counts = collections.Counter(labels[: len(pixels) - total])
+    words = [label for label in counts if not is_number(label)]
+    for word in (word for word in words if counts[word] == 1):
+        if re.fullmatch(_SUMMARIES, word.casefold()) or (len(words) == 1 and len(counts) > 2):
+            raise InputError(
+                f"line {lines[labels.index(word)]} has the label {word!r}, which seems to be no class; "
+                "remove the line or mend the label"
+            )
+    return len(pixels) - total
 
 
 def read(path: Path, choices: Choices) -> Raw:
-    rows = _rows(path)
-    number, first = next(rows, (0, []))
-    if not first:
-        raise InputError("it has no rows with cells separated by commas, semicolons or tabs")
-    words = [cell.strip().casefold() for cell in first if not _is_number(cell)]
-    named = len(words) > 1 or words in (["label"], [str(choices.label_column).casefold()])
-    column = _label_column(first if named else None, len(first), choices)
-    # A first column without a name, or "id", numbers the rows, as pandas and Kaggle write it.
-    dropped = {column, 0 if named and first[0].strip().casefold() in ("", "id") else None} - {None}
-    columns = _pixel_columns(first if named else None, [i for i in range(len(first)) if i not in dropped])
-    labels, values, count = [], array.array("f"), 0
-    for number, row in rows if named else itertools.chain([(number, first)], rows):  # noqa: B020
-        if len(row) != len(first):
-            raise InputError(f"line {number} has {len(row)} cells, but the first row has {len(first)}")
-        if column is not None:
-            labels.append(row[column].strip())
-            if not labels[-1]:
-                raise InputError(f"line {number} has no label")
-        values.frombytes(_numbers([row[i] for i in columns], number).tobytes())
-        count += 1
-        if len(values) % 2**22 < len(first):
+    rows = cells.rows_of(path)
+    start = list(itertools.islice(rows, 2))
+    if not start:
+        raise InputError("it has no rows with cells separated by commas, semicolons, tabs or spaces")
+    names = start[0][1] if _is_header(start[0][1], choices) else None
+    width, sample = len(start[0][1]), start[-1][1]
+    label = cells.label_column(names, width, choices, choices.labelled)
+    split = cells.split_column(names, sample)
+    others = [i for i in range(width) if i not in (label, split)]
+    whole = [i for i in others if i < len(sample) and _holds_an_image(sample[i])][:1]
+    columns = whole or _pixel_columns(names, others)
+    if not columns:
+        raise InputError("it has no columns of pixels")
+    if label is None and not whole:
+        _check_unlabelled(len(columns), choices)
+    if names and (left_out := [repr(names[i]) for i in sorted(set(others) - set(columns))]):
+        notice(f"these columns hold no pixels, and are left out: {', '.join(left_out[:10])}")
+
+    labels, parts, lines, values, size = [], [], [], array.array("f"), None
+    for row in itertools.chain(start[bool(names) :], rows):
+        number, texts = row
+        if not max(columns) < len(texts) <= width:
+            raise InputError(f"line {number} has {len(texts)} cells, but the first row has {width}")
+        pixels = _numbers(_listed(texts[whole[0]]) if whole else [texts[i] for i in columns], number)
+        if len(pixels) != (size := size or len(pixels)):
+            raise InputError(f"line {number} has {len(pixels)} pixels, but the first image has {size}")
+        labels += [] if label is None else [cells.label_of(row, label)]
+        parts.append(cells.part_of(row, split) or "train")
+        lines.append(number)
+        values.frombytes(pixels.tobytes())
+        if len(values) % 2**22 < size:
             check_room([len(values)], 4)
-    pixels = np.frombuffer(values, np.float32).reshape(count, len(columns))
-    return Raw(pixels, None if column is None else from_text(labels))
+    x = np.frombuffer(values, np.float32).reshape(len(lines), size or len(columns))
+    end = _images_end(x, labels, lines) if choices.like.revision > 1 else len(x)
+    x, y = x[:end], None if label is None else from_text(labels[:end])
+    if split is None:
+        return Raw(x, y)
+    masks = {part: np.array(parts[:end]) == part for part in set(parts[:end])}
+    return with_parts({part: Raw(x[mask], None if y is None else y[mask]) for part, mask in masks.items()})

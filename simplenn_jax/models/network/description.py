@@ -32,7 +32,7 @@ def _layer(entry: dict[str, Any], classes: int | None) -> Layer:
         if not fields:
             raise InputError(f"it takes no options, but has {name!r}")
         check_choice("option", name, [field.name for field in fields])
-        if name == "layers":
+        if name == "layers" or (name == "shortcut" and value != []):
             options[name] = _layers(value, classes)
         elif value == "classes" and classes is not None:
             options[name] = classes

@@ -110,6 +110,35 @@ class Identity(Layer):
         return x
 
 
+@dataclasses.dataclass(frozen=True)
+class Held(Layer):
+    """`layer`, as in prediction, with weights that are state."""
+
+    kind = "held"
+
+    layer: Layer
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.layer.output_shape(shape)
+
+    def flops(self, shape: Shape) -> int:
+        return self.layer.flops(shape)
+
+    def init(self, key: Array, shape: Shape, dtype: Any) -> PyTree:
+        return self.layer.init(key, shape, dtype)
+
+    def prepare(self, params: PyTree, shape: Shape) -> PyTree:
+        return self.layer.prepare(params, shape)
+
+    def fused(self, following: Sequence[Layer]) -> tuple[Layer, ...]:
+        first, *rest = self.layer.fused(following)
+        return Held(first), *rest
+
+    def apply(self, params: PyTree, x: Array, run: "Pass") -> Array:
+        run.hold(params)
+        return self.layer.apply(jax.lax.stop_gradient(params), x, Pass())
+
+
 def he_normal(key: Array, shape: Shape, dtype: Any) -> Weights:
     kernel = jax.random.normal(key, shape, dtype) * math.sqrt(2 / math.prod(shape[:-1]))
     return Weights(kernel, jnp.zeros(shape[-1], dtype))

@@ -1,7 +1,8 @@
 """The rules by which `auto` chooses. They see the training data, the budget and the machine, and no more."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +29,10 @@ class Choice(NamedTuple):
     reason: str
 
 
+# From the values so far and the budget in GFLOP, further choices.
+Rules = Callable[[Mapping[str, Any], float], Iterator[Choice]]
+
+
 def most_steps(instances: int, batch: int) -> int:
     """Beyond this many steps, more time does not help."""
     return max(_MOST_EPOCHS * math.ceil(instances / batch), _LEAST_STEPS)
@@ -52,65 +57,70 @@ def size_for(data: Dataset, classes: int, gflop: float) -> Choice:
     )
 
 
-def choices(
-    data: Dataset, classes: int, given: Mapping[str, Any], speed: Speed, net: Network | None
-) -> list[Choice]:
-    """For each flag that is not `given`. `net` is the user's network, if there is one."""
-    made: dict[str, Choice] = {}
+def precision(given: Mapping[str, Any], speed: Speed) -> Choice:
+    gain = (speed.bfloat16 or 0) / speed.float32
+    if speed.bfloat16 is None or given.get("float64"):
+        return Choice("bfloat16", False, "this run has no hardware that multiplies in it")
+    return Choice("bfloat16", gain >= _LEAST_GAIN, f"its products run {gain:.2f} times as fast here")
 
-    def value(flag: str) -> Any:
-        return given[flag] if flag in given else made[flag].value
 
-    def rules() -> Iterator[Choice]:
-        yield Choice("time_max", DEFAULT_SECONDS, "the default budget")
-        yield Choice("solver", "fast-newton", "it needs no tuning")
-        yield Choice("loss", "cross-entropy", "it learns fastest, above all with many classes")
-        yield Choice("smoothing", 0.1, "it keeps the model from fitting single labels")
-        yield Choice(
-            "C",
-            max(1.0, round(50_000 / len(data), 1)),
-            "a light regulariser, as strong for a small set as for 50,000",
-        )
-        yield Choice("channel_mean", True, "a mean image would move with each flip and shift")
-        yield Choice("f_sample", _F_SAMPLE, "the exact f would take a third of each epoch")
+def device_count(given: Mapping[str, Any]) -> int:
+    devices = given.get("devices") or jax.device_count()
+    return len(devices) if isinstance(devices, tuple) else devices
 
-        gain = (speed.bfloat16 or 0) / speed.float32
-        if speed.bfloat16 is None or given.get("float64"):
-            yield Choice("bfloat16", False, "this run has no hardware that multiplies in it")
-        else:
-            yield Choice("bfloat16", gain >= _LEAST_GAIN, f"its products run {gain:.2f} times as fast here")
-        devices = given.get("devices") or jax.device_count()
-        devices = len(devices) if isinstance(devices, tuple) else devices
-        rate = speed.bfloat16 if value("bfloat16") and speed.bfloat16 else speed.float32
-        gflop = value("time_max") * devices * rate
 
-        share, group = (32, 16) if jax.default_backend() == "cpu" else (512, 512)
-        batch = min(max(128, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
-        if value("solver") == "fast-newton":
-            yield Choice(
-                "first_batch", batch, "enough to keep the devices busy, with several steps per epoch"
-            )
-            batch = value("first_batch")
-        yield Choice(
-            "group", min(max(batch // devices, 8), group), "one device's chunk shares its statistics"
-        )
+def budget_gflop(given: Mapping[str, Any], speed: Speed) -> float:
+    rounded = given.get("bfloat16", precision(given, speed).value)
+    rate = speed.bfloat16 if rounded and speed.bfloat16 else speed.float32
+    return given.get("time_max", DEFAULT_SECONDS) * device_count(given) * rate
 
-        if net is None:
-            yield size_for(data, classes, gflop)
-        epochs = images_within(net or swift(value("net"), data.dim, classes), gflop) / len(data)
-        if "flip" not in given:
-            yield Choice("flip", *mirroring_suits(data.images, required_labels(data)))
-        if value("flip") and as_solver(value("solver")).unit == "epoch":
-            yield Choice("alternate", True, "two epochs then show both sides of every image")
-        yield Choice("mirror", value("flip"), "it helps exactly where flips do")
-        if epochs < _SHIFT_EPOCHS or min(data.dim[:2]) < 8:
-            yield Choice("shift", 0, "too few epochs or pixels to gain from it")
-        else:
-            yield Choice("shift", max(1, round(min(data.dim[:2]) / 16)), "each image is seen many times")
-        if value("shift"):
-            yield Choice("reflect", True, "a shift then leaves no edge")
 
-    for choice in rules():
+def choices(given: Mapping[str, Any], speed: Speed, further: Rules) -> Iterator[Choice]:
+    """For each flag that is not `given`: the rules for every run, and then the `further` ones."""
+    values = dict(given)
+    common = [
+        Choice("time_max", DEFAULT_SECONDS, "the default budget"),
+        Choice("loss", "cross-entropy", "it learns fastest, above all with many classes"),
+        precision(given, speed),
+    ]
+    for choice in itertools.chain(common, further(values, budget_gflop(given, speed))):
         if choice.flag not in given:
-            made[choice.flag] = choice
-    return list(made.values())
+            values[choice.flag] = choice.value
+            yield choice
+
+
+def training_rules(
+    data: Dataset, classes: int, net: Network | None, values: Mapping[str, Any], gflop: float
+) -> Iterator[Choice]:
+    """`net` is the user's network, if there is one. `values` holds what is given or chosen so far."""
+    yield Choice("solver", "fast-newton", "it needs no tuning")
+    yield Choice("smoothing", 0.1, "it keeps the model from fitting single labels")
+    yield Choice(
+        "C",
+        max(1.0, round(50_000 / len(data), 1)),
+        "a light regulariser, as strong for a small set as for 50,000",
+    )
+    yield Choice("channel_mean", True, "a mean image would move with each flip and shift")
+    yield Choice("f_sample", _F_SAMPLE, "the exact f would take a third of each epoch")
+
+    devices, (share, group) = device_count(values), (32, 16) if jax.default_backend() == "cpu" else (512, 512)
+    batch = min(max(128, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
+    if values["solver"] == "fast-newton":
+        yield Choice("first_batch", batch, "enough to keep the devices busy, with several steps per epoch")
+        batch = values["first_batch"]
+    yield Choice("group", min(max(batch // devices, 8), group), "one device's chunk shares its statistics")
+
+    if net is None:
+        yield size_for(data, classes, gflop)
+    epochs = images_within(net or swift(values["net"], data.dim, classes), gflop) / len(data)
+    if "flip" not in values:
+        yield Choice("flip", *mirroring_suits(data.images, required_labels(data)))
+    if values["flip"] and as_solver(values["solver"]).unit == "epoch":
+        yield Choice("alternate", True, "two epochs then show both sides of every image")
+    yield Choice("mirror", values["flip"], "it helps exactly where flips do")
+    if epochs < _SHIFT_EPOCHS or min(data.dim[:2]) < 8:
+        yield Choice("shift", 0, "too few epochs or pixels to gain from it")
+    else:
+        yield Choice("shift", max(1, round(min(data.dim[:2]) / 16)), "each image is seen many times")
+    if values["shift"]:
+        yield Choice("reflect", True, "a shift then leaves no edge")

@@ -1,28 +1,33 @@
 """Starting a run on the rules' choices, and fitting its horizon to the time that is left."""
 
 import dataclasses
+import functools
 import math
 import os
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from simplenn_jax.base.errors import notice
 from simplenn_jax.base.options import flags_declared
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.labels import classes_of
+from simplenn_jax.data.resizing import SizeRule, small_size
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.auto.rules import Choice, choices, most_steps
+from simplenn_jax.runs.auto.finetuning import finetuning_rules, size_within
+from simplenn_jax.runs.auto.rules import Choice, budget_gflop, choices, most_steps, training_rules
 from simplenn_jax.runs.auto.speed import machine_speed
 from simplenn_jax.runs.classifier import Model
 from simplenn_jax.runs.inputs import INPUTS
 from simplenn_jax.runs.job import Job, make_job, recorded_settings
 from simplenn_jax.runs.kept_run import recorded_config
-from simplenn_jax.runs.prepare import network_and_workload
 from simplenn_jax.runs.run import Run
+from simplenn_jax.runs.start import labels_and_network, parts_of
 from simplenn_jax.runs.train import observers_for
 from simplenn_jax.solvers.fast_newton import FLAT_SHARE
 from simplenn_jax.solvers.solver import Record, as_solver
@@ -32,6 +37,7 @@ from simplenn_jax.training.observers import Observer
 from simplenn_jax.training.settings import Settings, keyword_flags
 
 _TIMED_SHARES, _SAFETY, _NO_LIMIT = (0, 0.05, 0.2, 0.5), 0.99, 10**6
+_HEAD_SECONDS = 2
 
 
 def spelt(flag: str, value: Any) -> list[str]:
@@ -52,17 +58,46 @@ def train_command(flags: Mapping[str, Any]) -> str:
     return shlex.join(["simplenn", "train", str(plain.get("data", "DATA")), *words])
 
 
+def size_rule(given: Mapping[str, Any]) -> Callable[[Model | None], SizeRule]:
+    """For a pretrained model, or for a network that starts from nothing."""
+    return lambda init: (
+        functools.partial(size_within, init.net, budget_gflop(given, machine_speed())) if init else small_size
+    )
+
+
+def _advice(job: Job, classes: int) -> Iterator[str]:
+    counts = np.unique(required_labels(job.data), return_counts=True)[1]
+    photos = job.data.dim[2] == 3 and min(job.data.dim[:2]) >= 32
+    if photos and job.init is None and len(job.data) < 500 * classes:
+        yield "on so few photos, a pretrained network is usually better: --pretrained timm/resnet18.a1_in1k"
+    if counts.max() > 3 * counts.min() and not job.settings.balance:
+        yield f"classes have {counts.min()} to {counts.max()} images; if rare ones matter as much: --balance"
+
+
 class AutoRun(Run):
     """`given` are the user's flags, which `job` already holds. `tell` gets each choice with its reason."""
 
     def __init__(self, job: Job, given: Mapping[str, Any], tell: Callable[[str], None] = notice) -> None:
         speed, began = machine_speed(), time.perf_counter()
-        data = job.data.split(job.val, job.settings.seed)[0] if isinstance(job.val, float) else job.data
-        net = network_and_workload(job)[0] if job.net is not None or job.init else None
         self._tell, self._flags = tell, {name: value for name, value in given.items() if name != "steps"}
-        for choice in choices(data, len(classes_of(required_labels(data))), given, speed, net):
+        if job.settings.pretrained and not job.settings.resize:
+            size = (job.data.source or {}).get("resize") or size_rule(given)(job.init)(
+                [job.data.dim[:2]] * len(job.data)
+            )
+            job = job.with_flags(resize=size)
+        if job.settings.resize and "resize" not in given:
+            self._say(Choice("resize", job.settings.resize, "it suits the images, the network and the time"))
+        classes = len(classes_of(required_labels(job.data)))
+        if job.settings.pretrained:
+            rules = functools.partial(finetuning_rules, job, classes)
+        else:
+            net = labels_and_network(job)[1] if job.net is not None or job.init else None
+            rules = functools.partial(training_rules, parts_of(job)[0].train, classes, net)
+        for choice in choices(given, speed, rules):
             self._say(choice)
-        del data
+        del rules
+        for advice in _advice(job, classes):
+            tell(advice)
         limit = {"steps": given["steps"]} if "steps" in given else {}
         settings = Settings().with_flags(self._flags | limit)
         if settings.given_limit is None:
@@ -72,7 +107,7 @@ class AutoRun(Run):
         )
         if self._timed:  # Any horizon compiles alike.
             settings = settings.with_flags({"horizon": 1})
-        self._choosing_seconds = time.perf_counter() - began
+        self._choosing_seconds = time.perf_counter() - began - job.features.wall_seconds
         super().__init__(dataclasses.replace(job, net=job.net or self._flags.get("net"), settings=settings))
 
     def _say(self, choice: Choice) -> None:
@@ -81,6 +116,17 @@ class AutoRun(Run):
 
     def settle(self, observers: Sequence[Observer]) -> None:
         self.loop.charge(self._choosing_seconds + self.fitting_seconds)
+        if (
+            self.loop.logbook.seconds + _HEAD_SECONDS > (self.loop.settings.time_max or math.inf)
+            and self.loop.settings.pretrained
+        ):
+            budget = round(self.loop.logbook.seconds + _HEAD_SECONDS, 1)
+            self._say(
+                Choice(
+                    "time_max", budget, "the frozen layers took all of the time, and the head needs a moment"
+                )
+            )
+            self.loop.change_option("time_max", budget)
         if self._timed:
             self._say(_timed_horizon(self.loop, observers))
         final = self.loop.settings.flags()
@@ -128,7 +174,7 @@ def auto(
     time_max: float | None = 60,
     *,
     net: Network | str | os.PathLike[str] | None = None,
-    val: Dataset | float | None = None,
+    val: Dataset | float | str | None = None,
     test: Dataset | None = None,
     init: Model | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -145,7 +191,17 @@ def auto(
     given = {name: value for name, value in given.items() if value is not None}
     if recorded := recorded_config(folder, resume):
         settings = recorded_settings(recorded).with_flags(given)
-        run = Run(make_job(data, net or build(recorded["network"]), settings, val, test, init), recorded)
+        run = Run(
+            make_job(
+                data,
+                net or (None if settings.pretrained else build(recorded["network"])),
+                settings,
+                val,
+                test,
+                init,
+            ),
+            recorded,
+        )
     else:
         solver = as_solver(given.get("solver", "fast-newton"))
         named = {"net": net} if isinstance(net, str) else {}

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from simplenn_jax.base.mapped import gathered
+
 _SAMPLE, _SIDE = 1500, 16
 
 
@@ -26,7 +28,9 @@ def mirroring_suits(images: np.ndarray, labels: np.ndarray) -> tuple[bool, str]:
     """The answer and its reason. It is yes if mirror images are as near to their class as the originals."""
     # RandomState, because NumPy promises that its stream never changes.
     rows = np.sort(np.random.RandomState(0).permutation(len(images))[:_SAMPLE])
-    x = np.concatenate([_features(images[part]) for part in np.array_split(rows, -(-len(rows) // 64))])
+    x = np.concatenate(
+        [_features(gathered(images, part)) for part in np.array_split(rows, -(-len(rows) // 64))]
+    )
     labels, n, right, nearness = labels[rows], len(rows), [], []
     for queries in (x, x[:, :, ::-1]):
         similarity = queries.reshape(n, -1) @ x.reshape(n, -1).T

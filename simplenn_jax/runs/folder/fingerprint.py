@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from simplenn_jax.base.compiling import call
+from simplenn_jax.base.mapped import blocks
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
-from simplenn_jax.data.images import blocks
 from simplenn_jax.objective.objective import Objective, loss_of, model_of
 
 _PROJECTIONS, _TOLERANCE = 8, 1e-3

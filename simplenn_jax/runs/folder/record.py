@@ -18,13 +18,12 @@ from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.objective.objective import model_of
 from simplenn_jax.runs.folder.files import read_if_there
 from simplenn_jax.runs.folder.fingerprint import changes_of_problem
-from simplenn_jax.runs.formats.storage import FORMAT_VERSION
 from simplenn_jax.solvers.solver import SOLVERS
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.settings import Settings
 
 # These end a run or constrain its plan, and change no more than its rounding.
-_FREE = ("iter_max", "epoch_max", "time_max", "memory", "low_memory")
+_FREE = ("iter_max", "epoch_max", "time_max", "patience", "memory", "low_memory")
 
 
 def describe_data(data: Dataset) -> dict[str, Any]:
@@ -69,7 +68,7 @@ def read_record(folder: Path, name: str) -> dict[str, Any] | None:
     if record is not None and record["settings"]["solver"] in SOLVERS:
         defaults = flag_defaults(Settings) | flag_defaults(SOLVERS[record["settings"]["solver"]])
         record["settings"] = defaults | record["settings"]
-    if record is not None and record.get("network") and record["format_version"] < FORMAT_VERSION:
+    if record is not None and record.get("network"):
         record["network"] = describe(build(record["network"]))
     return record
 
@@ -79,7 +78,9 @@ def with_recorded_choices(settings: Settings, recorded: Mapping[str, Any] | None
     if recorded is None or recorded["settings"]["solver"] != settings.solver.name:
         return settings
     old, given = recorded["settings"], flag_values(settings)
-    chosen = {name: given[name] or old[name] for name in ("chunk", "devices", "stream", "low_memory")}
+    chosen = {
+        name: given[name] or old[name] for name in ("chunk", "devices", "stream", "low_memory", "scale")
+    }
     left_open = {
         name: old.get(name) for name in settings.solver.planned if flag_values(settings.solver)[name] is None
     }

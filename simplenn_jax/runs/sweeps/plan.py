@@ -14,7 +14,7 @@ from simplenn_jax.training.settings import setting_flags
 
 MAX_TRIALS = 100_000
 _KEYS = ("train", "grid", "random", "samples", "seeds", "parallel")
-_PATHS = ("data", "val", "test", "net", "init")
+_PATHS = ("data", "val", "test", "net", "init", "pretrained")
 
 
 def _known() -> dict[str, Flag]:

@@ -34,18 +34,21 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
     """Zero mean and unit variance in each channel, then a bias and, if `scale`, a scale per channel.
 
     In training the statistics are those of each group of instances, and derivatives pass through them.
+    With `running`, training too takes the running statistics, and they stay as they are.
     """
 
     epsilon: float = 1e-5
     scale: bool = True
+    running: bool = False
 
     def __post_init__(self) -> None:
         check_real("epsilon", self.epsilon, "(0, inf)")
         check_switch("scale", self.scale)
+        check_switch("running", self.running)
 
     @property
     def is_grouped(self) -> bool:
-        return True
+        return not self.running
 
     def flops(self, shape: Shape) -> int:
         return 7 * math.prod(shape)
@@ -57,7 +60,7 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
     def apply(self, params: Normalisation, x: Array, run: Pass) -> Array:
         scale, bias, *running = params
         run.hold(running)
-        if run.group:
+        if run.group and not self.running:
             rows = computed_once(x).reshape(len(x) // run.group, -1, x.shape[-1])
             n = rows.shape[1]
             mean = column_sums(rows) / n

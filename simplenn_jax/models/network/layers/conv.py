@@ -67,7 +67,7 @@ class Conv(WeightedLayer, kind="conv"):
         # Pooling commutes with the bias and with ReLU, so doing it first leaves them less to do.
         between = tuple(following[:1]) if following and type(following[0]) is Relu else ()
         pool = following[len(between)] if len(following) > len(between) else None
-        if type(pool) is MaxPool and pool.stride in (None, pool.size):
+        if type(pool) is MaxPool and pool.stride in (None, pool.size) and not pool.padding:
             return (_FusedConv(**vars(self), pool=pool.size), *between, Identity())
         return (_FusedConv(**vars(self)),)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.errors import check_int
@@ -34,7 +35,19 @@ class MaxPool(_Pool, kind="maxpool"):
 
     homogeneous = True
 
+    padding: int = dataclasses.field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_int("padding", self.padding, least=0, most=self.size // 2)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        rows, columns, channels = image_shape(shape)
+        return super().output_shape((rows + 2 * self.padding, columns + 2 * self.padding, channels))
+
     def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
+        if self.padding:
+            x = jnp.pad(x, [(0, 0), *[(self.padding,) * 2] * 2, (0, 0)], constant_values=-jnp.inf)
         return maxpooling(x, self.size, self.stride)
 
 

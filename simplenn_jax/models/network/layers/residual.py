@@ -24,17 +24,26 @@ from simplenn_jax.models.network.layers.dense import Dense
 
 @dataclasses.dataclass(frozen=True)
 class Residual(Layer, kind="residual"):
-    """layers(x) + x. Where `layers` change the shape, x goes through a 1x1 convolution or a dense layer."""
+    """layers(x) + shortcut(x).
+
+    Without a `shortcut`, where `layers` change the shape, x goes through a 1x1 convolution or a dense layer.
+    """
 
     layers: tuple[Layer, ...]
+    shortcut: tuple[Layer, ...] = dataclasses.field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.layers, tuple | list) or not self.layers:
             raise InputError(f"layers must be a list of one or more layers, not {self.layers!r}")
         object.__setattr__(self, "layers", tuple(self.layers))
+        object.__setattr__(self, "shortcut", tuple(self.shortcut))
 
     def _branches(self, shape: Shape) -> tuple[tuple[Layer, ...], tuple[Layer, ...]]:
         output = shapes_through(self.layers, shape)[-1]
+        if self.shortcut:
+            if (other := shapes_through(self.shortcut, shape)[-1]) != output:
+                raise InputError(f"its layers give {output}, but its shortcut {other}")
+            return self.layers, self.shortcut
         if output == shape:
             return self.layers, ()
         if len(output) == 1:
@@ -47,11 +56,11 @@ class Residual(Layer, kind="residual"):
 
     @property
     def is_random(self) -> bool:
-        return any(layer.is_random for layer in self.layers)
+        return any(layer.is_random for layer in (*self.layers, *self.shortcut))
 
     @property
     def is_grouped(self) -> bool:
-        return any(layer.is_grouped for layer in self.layers)
+        return any(layer.is_grouped for layer in (*self.layers, *self.shortcut))
 
     def output_shape(self, shape: Shape) -> Shape:
         return shapes_through(self._branches(shape)[1], shape)[-1]

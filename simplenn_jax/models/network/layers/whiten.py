@@ -6,11 +6,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from simplenn_jax.base.errors import InputError, check_int
 from simplenn_jax.base.trees import Shape
-from simplenn_jax.models.network.layer import Layer, Pass, Weights
+from simplenn_jax.models.network.layer import Held, Layer, Pass, Weights
 from simplenn_jax.models.network.layers.conv import Conv
 
 _PATCHES, _ROUNDS = 20_000, 10
@@ -81,25 +81,7 @@ class Whiten(Layer, kind="whiten"):
     def fused(self, following: Sequence[Layer]) -> tuple[Layer, ...]:
         if type(self) is not Whiten:
             return (self,)
-        convolution, *rest = self._convolution.fused(following)
-        return _Held(convolution), *rest
+        return Held(self._convolution).fused(following)
 
     def apply(self, params: Weights, x: Array, run: Pass) -> Array:
-        return _Held(self._convolution).apply(params, x, run)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Held(Layer):
-    kind = "whiten"
-
-    convolution: Any
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return self.convolution.output_shape(shape)
-
-    def prepare(self, params: Weights, shape: Shape) -> Weights:
-        return self.convolution.prepare(params, shape)
-
-    def apply(self, params: Weights, x: Array, run: Pass) -> Array:
-        run.hold(params)
-        return self.convolution.linear(lax.stop_gradient(params), x, None)[0]
+        return Held(self._convolution).apply(params, x, run)

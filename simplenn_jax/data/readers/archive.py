@@ -1,0 +1,89 @@
+"""Zip and tar archives, which are unpacked once into the cache."""
+
+import functools
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path, PureWindowsPath
+from typing import IO, Any
+
+import filelock
+
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.mapped import check_disk
+from simplenn_jax.base.sizes import format_size
+from simplenn_jax.data.limits import MAX_FILES, expansion_limit
+from simplenn_jax.data.readers.raw import inner_suffix, is_visible
+from simplenn_jax.data.store import entry, identity
+
+# A name, a size, and how to open it. A folder cannot be opened.
+Member = tuple[str, int, Callable[[], Any] | None]
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and inner_suffix(path) in (".zip", ".tar", ".tgz", ".tbz2", ".txz")
+
+
+def _members(file: IO[bytes], zipped: bool) -> Iterator[Member]:
+    if zipped:
+        archive = zipfile.ZipFile(file)
+        for info in archive.infolist():
+            if info.flag_bits & 1:
+                raise InputError("it is encrypted; unpack it yourself")
+            if (info.external_attr >> 16) & 0o170000 == 0o120000:
+                raise InputError(
+                    f"its entry {info.filename!r} is a link, which may lead outside it; unpack it yourself"
+                )
+            yield (
+                info.filename,
+                info.file_size,
+                None if info.is_dir() else functools.partial(archive.open, info),
+            )
+        return
+    with tarfile.open(fileobj=file) as tar:
+        for member in tar:
+            if not (member.isfile() or member.isdir()):
+                raise InputError(
+                    f"its entry {member.name!r} is a link, which may lead outside it; unpack it yourself"
+                )
+            yield (
+                member.name,
+                member.size,
+                None if member.isdir() else functools.partial(tar.extractfile, member),
+            )
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    limit, total = expansion_limit(path), 0
+    with path.open("rb") as file:
+        for count, (name, size, opener) in enumerate(_members(file, inner_suffix(path) == ".zip"), 1):
+            place = PureWindowsPath(name)  # It knows both kinds of slash, and drives.
+            if place.anchor or ".." in place.parts:
+                raise InputError(f"its entry {name!r} names a path outside the archive")
+            if (total := total + size) > limit or count > MAX_FILES:
+                most = f"{format_size(limit)} or {MAX_FILES} files"
+                raise InputError(f"it unpacks past the limit of {most}; if you trust it, unpack it yourself")
+            if opener is not None and place.parts:
+                check_disk(folder, size)
+                (target := folder.joinpath(*place.parts)).parent.mkdir(parents=True, exist_ok=True)
+                with opener() as source, target.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+
+
+def unpacked(path: Path) -> Path:
+    """The archive's one file, or else the folder that holds its content."""
+    folder = entry("archives", identity(path))
+    content, partial = folder / "content", folder / "partial"
+    with filelock.FileLock(folder / "lock"):
+        if not content.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            try:
+                partial.mkdir()
+                _unpack(path, partial)
+                partial.rename(content)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    while content.is_dir() and len(inside := [p for p in content.iterdir() if is_visible(p.name)]) == 1:
+        content = inside[0]
+    return content

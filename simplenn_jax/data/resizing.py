@@ -1,0 +1,72 @@
+"""Bringing images to another size and number of channels."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from simplenn_jax.base.errors import InputError, check_int, notice
+from simplenn_jax.base.mapped import blocks, collected
+from simplenn_jax.data.images import Dim, check_dim
+
+Size = tuple[int, int]
+# From each image's rows and columns, the size to bring them to; None leaves them as they are.
+SizeRule = Callable[[Sequence[Size]], Size | None]
+
+_CHOSEN_SIDE, _LARGEST_KEPT = 64, 256
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def check_size(size: Any) -> Size:
+    if not isinstance(size, tuple | list) or len(size) != 2:
+        raise InputError(f"resize must be rows and columns, such as (64, 64), not {size!r}")
+    for side in size:
+        check_int("each size in resize", side)
+    return check_dim((*size, 1))[:2]
+
+
+def small_size(sizes: Sequence[Size]) -> Size | None:
+    """The rule for a network that is trained from nothing: the typical shape, at most 64 pixels across."""
+    rows, columns = (statistics.median_low(sides) for sides in zip(*sizes, strict=True))
+    if len(set(sizes)) == 1 and min(rows, columns) <= _LARGEST_KEPT:
+        return None
+    factor = min(_CHOSEN_SIDE / min(rows, columns), 1)
+    size = round(rows * factor), round(columns * factor)
+    cause = "large" if len(set(sizes)) == 1 else f"of {len(set(sizes))} sizes"
+    notice(f"the images are {cause}, and are brought to {size[0]}x{size[1]}; --resize H W sets another size")
+    return size
+
+
+def covering(image: Image.Image, size: Size) -> Image.Image:
+    """Scaled to cover `size`, with its centre cropped."""
+    return image if image.size == size[::-1] else ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC)
+
+
+def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
+    if images.shape[-1] == channels:
+        return images
+    if {images.shape[-1], channels} != {1, 3}:
+        raise InputError(f"images of {images.shape[-1]} channels cannot be brought to {channels}")
+    if channels == 3:
+        return np.repeat(images, 3, -1)
+    grey = (images @ _LUMA)[..., None]
+    return (grey.round() if images.dtype == np.uint8 else grey).astype(images.dtype)
+
+
+def resized_image(pixels: np.ndarray, shape: Dim) -> np.ndarray:
+    planes = [np.asarray(covering(Image.fromarray(plane), shape[:2])) for plane in pixels.transpose(2, 0, 1)]
+    # Cubic interpolation overshoots at edges, which only 8-bit images clip by themselves.
+    fitted = np.stack(planes, -1)
+    return with_channels(
+        fitted if fitted.dtype == np.uint8 else fitted.clip(pixels.min(), pixels.max()), shape[2]
+    )
+
+
+def resized(images: np.ndarray, shape: Dim) -> np.ndarray:
+    """Cleaned NHWC images, brought to `shape`."""
+    if images.shape[1:] == check_dim(shape):
+        return images
+    parts = (resized_image(image, shape)[None] for part in blocks(images) for image in images[part])
+    return collected((len(images), *shape), images.dtype, parts)

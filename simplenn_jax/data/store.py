@@ -1,0 +1,129 @@
+"""The cache on disk: images that are decoded once, and the folders that hold them."""
+
+import concurrent.futures
+import hashlib
+import math
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from tqdm import tqdm
+
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.machine import usable_cores
+from simplenn_jax.base.mapped import MOST_IN_MEMORY, check_disk, in_blocks, scratch_folder
+
+_DIGEST, _BATCH_BYTES, _UNUSED_SECONDS = 16, 2**24, 30 * 86400
+
+
+def digest(*facts: Any) -> bytes:
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=_DIGEST).digest()
+
+
+def identity(file: Path) -> bytes:
+    """It changes whenever the file does."""
+    stat = file.stat()
+    return digest(str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def entry(kind: str, *key: Any) -> Path:
+    """The cache's folder for `key`. Folders of this kind that have not been used for 30 days are removed."""
+    folder = scratch_folder(kind) / digest(*key).hex()
+    folder.mkdir(exist_ok=True)
+    os.utime(folder)
+    for other in os.scandir(folder.parent):
+        if other.is_dir() and time.time() - other.stat().st_mtime > _UNUSED_SECONDS:
+            shutil.rmtree(other, ignore_errors=True)
+    return folder
+
+
+def refuse_all(failures: Sequence[InputError], mend: str) -> None:
+    if failures:
+        more = f"; and {len(failures) - 10} more" if len(failures) > 10 else ""
+        raise InputError(f"{'; '.join(map(str, failures[:10]))}{more}; {mend}")
+
+
+class _Store:
+    """Rows in one file, and their identities in another. A row counts once its identity is written."""
+
+    def __init__(self, folder: Path, shape: tuple[int, ...], dtype: Any) -> None:
+        self._index, self._rows, self._shape, self._dtype = folder / "index", folder / "rows", shape, dtype
+        self.row_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        self._index.touch()
+        self._rows.touch()
+        names = self._index.read_bytes()
+        count = min(len(names) // _DIGEST, self._rows.stat().st_size // self.row_bytes)
+        os.truncate(self._index, count * _DIGEST)
+        os.truncate(self._rows, count * self.row_bytes)
+        self.names = [names[i * _DIGEST : (i + 1) * _DIGEST] for i in range(count)]
+
+    def append(self, rows: dict[bytes, np.ndarray]) -> None:
+        with self._rows.open("ab") as file:
+            file.writelines(np.ascontiguousarray(row, self._dtype).data for row in rows.values())
+            file.flush()
+            os.fsync(file.fileno())
+        with self._index.open("ab") as file:
+            file.writelines(rows)
+        self.names += rows
+
+    def mapped(self) -> np.ndarray:
+        return np.asarray(np.memmap(self._rows, self._dtype, "r", shape=(len(self.names), *self._shape)))
+
+    def arrange(self, names: list[bytes]) -> None:
+        """Keep only these rows, in this order. A process that has mapped the old file keeps it."""
+        if names == self.names:
+            return
+        check_disk(self._rows.parent, len(names) * self.row_bytes)
+        places, new = {name: place for place, name in enumerate(self.names)}, self._rows.with_name("arranged")
+        with new.open("wb") as file:
+            file.writelines(
+                part.data for part in in_blocks(self.mapped(), np.array([places[n] for n in names]))
+            )
+            file.flush()
+            os.fsync(file.fileno())
+        self._index.unlink()
+        new.replace(self._rows)
+        self._index.write_bytes(b"".join(names))
+        self.names = names
+
+
+def decoded(
+    key: Any, files: Sequence[Path], shape: tuple[int, ...], dtype: Any, decode: Callable[[Path], np.ndarray]
+) -> np.ndarray:
+    """`decode` of each file, on all cores, unless the cache has it under `key`. A large set is mapped."""
+    folder, names = entry("images", key, shape, np.dtype(dtype).name), list(map(identity, files))
+
+    def attempt(pairs: Sequence[tuple[bytes, Path]]) -> dict[bytes, Any]:
+        results: dict[bytes, Any] = {}
+        for name, file in pairs:
+            try:
+                results[name] = decode(file)
+            except InputError as error:
+                results[name] = error
+        return results
+
+    with filelock.FileLock(folder / "lock"), concurrent.futures.ThreadPoolExecutor(usable_cores()) as pool:
+        store, failures = _Store(folder, shape, dtype), []
+        known, step = set(store.names), min(max(_BATCH_BYTES // store.row_bytes, usable_cores()), 512)
+        missing = [pair for pair in zip(names, files, strict=True) if pair[0] not in known]
+        check_disk(folder, len(missing) * store.row_bytes)
+        with tqdm(
+            desc="decoding", total=len(missing), unit=" images", disable=None, delay=1, leave=False
+        ) as bar:
+            for batch in (missing[start : start + step] for start in range(0, len(missing), step)):
+                shares = [batch[start : start + 4] for start in range(0, len(batch), 4)]
+                results = {name: row for share in pool.map(attempt, shares) for name, row in share.items()}
+                failures += [row for row in results.values() if isinstance(row, InputError)]
+                store.append({name: row for name, row in results.items() if isinstance(row, np.ndarray)})
+                bar.update(len(batch))
+        refuse_all(
+            failures, "mend or remove what is damaged; the other images are kept, and not decoded again"
+        )
+        store.arrange(names)
+        images = store.mapped()
+    return images if images.nbytes > MOST_IN_MEMORY else images.copy()

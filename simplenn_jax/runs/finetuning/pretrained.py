@@ -1,0 +1,76 @@
+"""A pretrained network, from a local folder or from the Hugging Face hub."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from simplenn_jax.base.errors import InputError, naming
+from simplenn_jax.data.limits import check_room
+from simplenn_jax.data.readers.raw import refuse_pointer
+from simplenn_jax.runs.classifier import Model
+from simplenn_jax.runs.finetuning.timm_resnet import build_resnet, check_architecture
+
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+
+
+def _download(name: str, file: str, revision: str | None) -> Path:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        raise InputError("it is no folder, and no name on the hub such as timm/resnet18.a1_in1k")
+    try:
+        import huggingface_hub as hub
+    except ImportError:
+        raise InputError(
+            'downloading needs the extra `pretrained`; run: pip install "simplenn-jax[pretrained]"'
+        ) from None
+    if isinstance(cached := hub.try_to_load_from_cache(name, file, revision=revision), str):
+        return Path(cached)
+    try:
+        # The download itself would try again for half a minute before it gave up.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, file, revision=revision))
+        return Path(hub.hf_hub_download(name, file, revision=revision))
+    except Exception as error:  # The hub's client has errors of many kinds.
+        cause = str(error).strip().partition("\n")[0]
+        if getattr(error, "response", None) is not None:
+            raise InputError(f"it is no folder, and the hub gives no {file} for it ({cause})") from error
+        raise InputError(
+            f"the hub cannot be reached ({cause}); put its {_CONFIG} and {_WEIGHTS} in a folder, and "
+            "give that to --pretrained"
+        ) from error
+
+
+def _file(name: str, file: str, revision: str | None = None) -> Path:
+    if not (folder := Path(name).expanduser()).is_dir():
+        return _download(name, file, revision)
+    if not (folder / file).is_file():
+        raise InputError(
+            f"the folder has no {file}; it needs {_CONFIG} and {_WEIGHTS}, as pickles are never loaded"
+        )
+    refuse_pointer(folder / file)
+    return folder / file
+
+
+def load_pretrained(name: str) -> Model:
+    """The network as it was published, with a numbered label for each output."""
+    with naming(f"--pretrained {name}"):
+        described = _file(name, _CONFIG)
+        revision = described.parent.name if described.parent.parent.name == "snapshots" else None
+        try:
+            check_architecture(config := json.loads(described.read_bytes()))
+            weights = _file(name, _WEIGHTS, revision)
+            check_room([weights.stat().st_size], 1, "the weights")
+            net, params, preprocessing = build_resnet(
+                config, safetensors.numpy.load(content := weights.read_bytes())
+            )
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"its {_CONFIG} or {_WEIGHTS} is damaged, or not in float32 or float16 ({error})"
+            ) from error
+    origin = {"name": name, "revision": revision, "sha256": hashlib.sha256(content).hexdigest()}
+    return Model(net, params, np.arange(net.outputs), preprocessing, "cross-entropy", pretrained=origin)

@@ -1,0 +1,100 @@
+"""timm's ResNets as networks of our layers. Their depth and widths are read from the tensors' shapes."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.trees import PyTree, by_path
+from simplenn_jax.data.images import check_dim
+from simplenn_jax.data.preprocessing import Preprocessing
+from simplenn_jax.models.network.layer import Layer, Weights
+from simplenn_jax.models.network.layers.activations import Relu
+from simplenn_jax.models.network.layers.batchnorm import BatchNorm, Normalisation
+from simplenn_jax.models.network.layers.conv import Conv
+from simplenn_jax.models.network.layers.dense import Dense
+from simplenn_jax.models.network.layers.pooling import GlobalAvgPool, MaxPool
+from simplenn_jax.models.network.layers.rescale import Rescale
+from simplenn_jax.models.network.layers.residual import Residual
+from simplenn_jax.models.network.network import Network, param_shapes
+
+# Layers, each with its weights.
+Stack = list[tuple[Layer, PyTree]]
+_RELU: Stack = [(Relu(), ())]
+_IMAGENET = {"input_size": [3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+def check_architecture(config: Any) -> None:
+    """By name, because variants such as blurred pooling have the same tensors."""
+    name = config.get("architecture") if isinstance(config, dict) else None
+    if not re.fullmatch(r"resnet\d+|wide_resnet\d+_2", str(name)) or config.get("model_args", {}).keys() - {
+        "layers",
+        "channels",
+    }:
+        what = f"its architecture is {name}" if name else "its config.json is not timm's"
+        raise InputError(f"{what}; only timm's plain ResNets can be built, such as timm/resnet18.a1_in1k")
+
+
+class _Tensors:
+    def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
+        self.left = {name: t for name, t in tensors.items() if not name.endswith("num_batches_tracked")}
+
+    def take(self, name: str, rank: int = 1) -> np.ndarray:
+        if name not in self.left or self.left[name].ndim != rank or not np.isfinite(self.left[name]).all():
+            raise InputError(f"its weights are not a plain ResNet's: {name} is missing or unusable")
+        return self.left.pop(name).astype(np.float32, copy=False)
+
+    def normalised(self, convolution: str, norm: str, stride: int) -> Stack:
+        kernel = np.ascontiguousarray(self.take(f"{convolution}.weight", 4).transpose(2, 3, 1, 0))
+        statistics = [
+            self.take(f"{norm}.{part}") for part in ("weight", "bias", "running_mean", "running_var")
+        ]
+        return [
+            (Conv(kernel.shape[3], len(kernel), stride, len(kernel) // 2, bias=False), Weights(kernel, None)),  # pyright: ignore[reportArgumentType]
+            (BatchNorm(running=True), Normalisation(*statistics)),  # pyright: ignore[reportArgumentType]
+        ]
+
+    def block(self, name: str, stride: int) -> Stack:
+        count, body = 3 if f"{name}.conv3.weight" in self.left else 2, []
+        for number in range(1, count + 1):  # The stride is in the first 3x3 convolution.
+            body += self.normalised(
+                f"{name}.conv{number}", f"{name}.bn{number}", stride if number == count - 1 else 1
+            )
+            body += _RELU * (number < count)
+        projects = stride > 1 or f"{name}.downsample.0.weight" in self.left
+        shortcut = self.normalised(f"{name}.downsample.0", f"{name}.downsample.1", stride) if projects else []
+        (layers, shortcuts), weights = (
+            [tuple(pair[i] for pair in s) for s in (body, shortcut)] for i in (0, 1)
+        )
+        return [(Residual(layers, shortcut=shortcuts), tuple(weights)), *_RELU]
+
+
+def build_resnet(
+    config: Mapping[str, Any], given: Mapping[str, np.ndarray]
+) -> tuple[Network, PyTree, Preprocessing]:
+    about, tensors = _IMAGENET | config.get("pretrained_cfg", {}), _Tensors(given)
+    shape = check_dim((*about["input_size"][1:], about["input_size"][0]))
+    stack: Stack = [(Rescale(tuple(1 / deviation for deviation in about["std"])), ())]
+    stack += [*tensors.normalised("conv1", "bn1", 2), *_RELU, (MaxPool(3, 2, padding=1), ())]
+    for stage in range(1, 5):
+        for number in itertools.takewhile(
+            lambda n, s=stage: f"layer{s}.{n}.conv1.weight" in given, itertools.count()
+        ):
+            stack += tensors.block(f"layer{stage}.{number}", 2 if stage > 1 and number == 0 else 1)
+    if "fc.weight" in given:
+        head = Weights(np.ascontiguousarray(tensors.take("fc.weight", 2).T), tensors.take("fc.bias"))  # pyright: ignore[reportArgumentType]
+    else:
+        width = Network(shape, (*(layer for layer, _ in stack), GlobalAvgPool())).outputs
+        head = Weights(np.zeros((width, 2), np.float32), np.zeros(2, np.float32))  # pyright: ignore[reportArgumentType]
+    layers, params = zip(*stack, (GlobalAvgPool(), ()), (Dense(len(head.bias)), head), strict=True)
+    net, found = Network(shape, layers), by_path(params)
+    wanted = by_path(param_shapes(net))
+    if odd := [
+        *tensors.left,
+        *(path for path in wanted if path not in found or wanted[path].shape != found[path].shape),
+    ]:
+        raise InputError(f"its weights are not a plain ResNet's: {odd[0]} does not fit")
+    return net, params, Preprocessing(255.0, np.broadcast_to(np.array(about["mean"], float), shape), 255.0)

@@ -1,0 +1,240 @@
+import json
+import socket
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from jax import lax
+
+import simplenn_jax as snn
+from simplenn_jax.base.trees import by_path
+from simplenn_jax.runs.finetuning.pretrained import load_pretrained
+from tests import oracle
+from tests.cases import KEY, TINY, error, flat, spawn, stripes, tiny_problem
+from tests.data import formats
+
+pytestmark = pytest.mark.usefixtures("float32")
+MEAN, DEVIATION = np.array([0.5, 0.4, 0.3]), np.array([0.2, 0.3, 0.25])
+
+
+def write_resnet(folder, bottleneck=False, architecture="resnet18"):
+    rng, tensors = np.random.default_rng(0), {}
+
+    def add(convolution, norm, inputs, outputs, size):
+        tensors[f"{convolution}.weight"] = rng.normal(size=(outputs, inputs, size, size)) / (
+            size * inputs**0.5
+        )
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            tensors[f"{norm}.{part}"] = rng.uniform(0.5, 1, outputs) - 0.6 * (
+                part in ("bias", "running_mean")
+            )
+
+    add("conv1", "bn1", 3, 6, 7)
+    for name, width in (("layer1.0", 6), ("layer2.0", 16)):
+        for number, size in enumerate((1, 3, 1) if bottleneck else (3, 3), 1):
+            add(f"{name}.conv{number}", f"{name}.bn{number}", 6 if number == 1 else width, width, size)
+    add("layer2.0.downsample.0", "layer2.0.downsample.1", 6, 16, 1)
+    tensors |= {
+        "fc.weight": rng.normal(size=(5, 16)),
+        "fc.bias": rng.normal(size=5),
+        "bn1.num_batches_tracked": np.ones(()),
+    }
+    folder.mkdir()
+    safetensors.numpy.save_file(
+        {name: np.float32(t)[...] for name, t in tensors.items()}, folder / "model.safetensors"
+    )
+    about = {"input_size": [3, 16, 16], "mean": MEAN.tolist(), "std": DEVIATION.tolist()}
+    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": about}))
+    return tensors
+
+
+def as_torch_computes(tensors, images):
+    def layer(x, convolution, norm, stride=1):
+        kernel, (scale, bias, mean, variance) = (
+            np.float32(tensors[f"{convolution}.weight"]),
+            (
+                tensors[f"{norm}.{p}"][:, None, None]
+                for p in ("weight", "bias", "running_mean", "running_var")
+            ),
+        )
+        y = lax.conv_general_dilated(
+            np.float32(x), kernel, (stride,) * 2, [(kernel.shape[2] // 2,) * 2] * 2, precision="highest"
+        )
+        return (np.asarray(y) - mean) / np.sqrt(variance + 1e-5) * scale + bias
+
+    x = layer(((images / 255 - MEAN) / DEVIATION).transpose(0, 3, 1, 2), "conv1", "bn1", 2).clip(0)
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3)
+    )
+    x = windows[:, :, ::2, ::2].max((4, 5))
+    for name in sorted({name[:8] for name in tensors if name.startswith("layer")}):
+        stride, count, y = (
+            2 if name[5] > "1" and name[7] == "0" else 1,
+            2 + (f"{name}.conv3.weight" in tensors),
+            x,
+        )
+        for number in range(1, count + 1):
+            y = layer(
+                y.clip(0), f"{name}.conv{number}", f"{name}.bn{number}", stride if number == count - 1 else 1
+            )
+        x = (y + (layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride > 1 else x)).clip(0)
+    return x.mean((2, 3)) @ tensors["fc.weight"].T + tensors["fc.bias"]
+
+
+@pytest.mark.parametrize("bottleneck", [False, True])
+def test_a_checkpoint_computes_what_timm_does(tmp_path, bottleneck):
+    tensors, images = (
+        write_resnet(tmp_path / "net", bottleneck),
+        np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3)),
+    )
+    model = load_pretrained(str(tmp_path / "net"))
+    assert error(model.scores(images), as_torch_computes(tensors, images)) < 1e-5
+    x = np.float32(images / 255 - MEAN)
+    assert error(oracle.forward(model.net.layers, model.params, x), model.scores(images)) < 1e-2 ** (
+        1 + (jax.default_backend() == "cpu")
+    )
+
+
+@pytest.mark.hub
+def test_the_real_resnet18():
+    from huggingface_hub import hf_hub_download
+
+    model, images = (
+        load_pretrained("timm/resnet18.a1_in1k"),
+        np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3)),
+    )
+    tensors = safetensors.numpy.load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    net, deviation = snn.Network((64, 64, 3), model.net.layers), np.array([0.229, 0.224, 0.225])
+    z = snn.feedforward(net, model.params, np.float32((images / 255 - MEAN) / DEVIATION * deviation))
+    assert np.abs(z - as_torch_computes(tensors, images)).max() < 1e-4
+    assert (len(model.pretrained["revision"]), model.preprocessing.mean[0, 0].tolist()) == (
+        40,
+        [0.485, 0.456, 0.406],
+    )
+
+
+@pytest.fixture
+def photos(tmp_path):
+    write_resnet(tmp_path / "net")
+    x, y = stripes(48)
+    formats.pictures(tmp_path / "set", x, np.array(["a", "b", "c"])[y])
+    return x
+
+
+def test_auto_fits_a_head_that_stands_alone_and_repeats(cli, photos, tmp_path):
+    status, _, err = cli("auto", "set", "--pretrained", "net", "--freeze", "all", "--C", 1000, "--out", "run")
+    assert (status, "--resize 16 16" in err) == (0, True), err
+    published, config = load_pretrained("net"), json.loads(Path("run/config.json").read_bytes())
+    assert config["pretrained"] == published.pretrained
+    (tmp_path / "net").rename("gone")
+    model = snn.load_model("run")
+    assert np.array_equal(flat(model.params[:-1]), flat(published.params[:-1]))
+    assert json.loads(cli("predict", "run", "set", "--json")[1])["accuracy"] > 0.9
+    assert (model.predict(photos) == np.array(["a", "b", "c"])[stripes(48)[1]]).mean() > 0.9
+    assert cli("reproduce", "run")[0] == 0
+
+
+@pytest.mark.parametrize(("freeze", "flip"), [(4, False), (3, True)])
+def test_frozen_layers_stay_and_the_rest_is_pulled_toward_the_published(tmp_path, photos, freeze, flip):
+    data, options = (
+        snn.Dataset(*stripes(48)),
+        {"pretrained": tmp_path / "net", "freeze": freeze, "flip": flip},
+    )
+    solver = snn.SGD(lr=0.01, batch_size=16)
+    model = snn.train(data, None, solver, steps=4, C=1 / 2400, devices=1, **options)
+    before, after = by_path(load_pretrained(str(tmp_path / "net")).params[:-1]), by_path(model.params)
+    kernels = [path for path in before if path.endswith("kernel")]
+    assert [bool((before[p] == after[p]).all()) for p in kernels] == [i < freeze for i in range(6)]
+    assert all((before[p] == after[p]).all() for p in before if p.endswith(("mean", "variance")))
+    # Each step halves the distance from the anchor, which for the head is zero.
+    assert error([after[p] for p in before], list(before.values())) < 0.02
+    assert np.linalg.norm(model.params[-1].kernel) < 0.1
+
+
+def test_a_new_head_or_a_notice(cli, tmp_path):
+    x, y = stripes()
+    snn.Model(TINY, snn.init_params(KEY, TINY), np.arange(3)).save("old.safetensors")
+    for labels, flags, said in (
+        (y, [], "head is kept"),
+        (y, ["--new_head"], "a new head"),
+        (y % 2 + 7, [], "a new head"),
+    ):
+        np.savez("a.npz", x=x / 255, y=labels)
+        status, _, err = cli(
+            "train", "a.npz", "--init", "old.safetensors", "--iter_max", 0, "--model", "new", *flags
+        )
+        old, new = snn.load_model("old.safetensors"), snn.load_model("new")
+        assert (status, said in err, new.labels.tolist()) == (0, True, np.unique(labels).tolist())
+        assert np.array_equal(flat(old.params[:-1]), flat(new.params[:-1]))
+        assert np.array_equal(old.params[-1].kernel, new.params[-1].kernel) == (said == "head is kept")
+
+
+def test_what_cannot_be_built_is_refused(tmp_path, monkeypatch):
+    tensors = write_resnet(tmp_path / "extra") | {"layer1.0.se.fc1.weight": np.ones(3)}
+    safetensors.numpy.save_file(
+        {name: np.float32(t)[...] for name, t in tensors.items()}, tmp_path / "extra/model.safetensors"
+    )
+    write_resnet(tmp_path / "blurred", architecture="resnetblur18")
+    write_resnet(tmp_path / "pickled")
+    (tmp_path / "pickled/model.safetensors").rename(tmp_path / "pickled/pytorch_model.bin")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.chdir(tmp_path)
+    for name, message in {
+        "extra": "se.fc1",
+        "blurred": "resnetblur18",
+        "pickled": "never loaded",
+        "timm/a": r"\[pretrained\]",
+        "a": "no folder",
+    }.items():
+        with pytest.raises(snn.InputError, match=message):
+            load_pretrained(name)
+
+
+def test_without_a_network_the_refusal_says_what_to_do(tmp_path, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "HF_HUB_CACHE": str(tmp_path),
+            "no_proxy": "127.0.0.1",
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        process = spawn("train", "--pretrained", "timm/resnet18.a1_in1k")
+        assert ("cannot be reached" in process.communicate()[1], process.returncode) == (True, 2)
+
+
+def test_class_weights_count_as_repeated_instances():
+    params, x, y = tiny_problem(9)
+    rows, weights = np.concatenate([np.arange(9), np.flatnonzero(y == 1)]), np.array([1, 2, 1]) * 9 / 12
+
+    def results(rows, **options):
+        objective = snn.Objective(TINY, "cross-entropy", C=np.inf, devices=1, **options)
+        return snn.value_and_grad(objective, params, x[rows], y[rows]), snn.gauss_newton(
+            objective, params, x[rows], y[rows]
+        )(params)
+
+    assert error(results(np.arange(9), class_weights=weights), results(rows)) < 1e-5
+
+
+def test_balance_and_patience(cli):
+    x, y = stripes(300)
+    rows = (y == 0) | (np.arange(300) < 24)
+    data = snn.Dataset(
+        x[rows], y[rows], snn.Dataset(x[rows], y[rows]), val=snn.Dataset(x[rows][:60], y[rows][:60])
+    )
+    plain, balanced = (
+        snn.train(data, TINY, C=0.02, balance=b, patience=3, GNsize=116, devices=1) for b in (False, True)
+    )
+    recalls = [np.mean(plain.predict(data.images[data.labels == c]) == c) for c in range(3)]
+    assert plain.result["test_balanced_accuracy"] == pytest.approx(np.mean(recalls))
+    assert balanced.result["test_balanced_accuracy"] > plain.result["test_balanced_accuracy"] + 0.2
+    assert (balanced.result["status"], len(balanced.history) - balanced.result["best_iteration"]) == (
+        "no_improvement",
+        3,
+    )
+    with pytest.raises(snn.InputError, match="--patience needs validation"):
+        snn.train(data, TINY, patience=2, val="none")
