@@ -4,6 +4,8 @@ from .base.errors import InputError as InputError
 from .base.errors import InputWarning as InputWarning
 from .base.options import option as option
 from .curvature.api import gauss_newton as gauss_newton
+from .curvature.laplace import laplace as laplace
+from .curvature.spectrum import spectrum as spectrum
 from .data.dataset import Dataset as Dataset
 from .data.load import load_dataset as load_dataset
 from .kernels.windows import maxpooling as maxpooling

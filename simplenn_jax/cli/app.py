@@ -7,7 +7,19 @@ import sys
 import typer
 
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.cli import auto, data, export, memory, plot, predict, profile, reproduce, sweep, train
+from simplenn_jax.cli import (
+    auto,
+    data,
+    export,
+    inspect,
+    memory,
+    plot,
+    predict,
+    profile,
+    reproduce,
+    sweep,
+    train,
+)
 from simplenn_jax.cli.options import respell
 from simplenn_jax.cli.output import show_notices, tell
 
@@ -19,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _module in (auto, train, predict, data, memory, profile, sweep, reproduce, plot, export):
+for _module in (auto, train, predict, data, inspect, memory, profile, sweep, reproduce, plot, export):
     _name = _module.__name__.rpartition(".")[2]
     app.command(_name)(vars(_module)[_name])
 

@@ -29,14 +29,12 @@ def _show(report: dict[str, Any], top_k: int | None) -> None:
 
 
 def _table(model: Any, z: Any, files: Any) -> tuple[list[str], list[list[Any]]]:
-    from simplenn_jax.runs.classifier import softmax
-
     names, predicted = [] if files is None else files.tolist(), model.labels[z.argmax(1)].tolist()
     header = ["file" if names else "instance", "label", *(f"p({label})" for label in model.labels.tolist())]
     rows = zip(
         names or range(len(z)),
         predicted,
-        softmax(z.astype(float)).round(8).tolist(),
+        model.probabilities(z.astype(float)).round(8).tolist(),
         strict=True,
     )
     return header, [[name, label, *probabilities] for name, label, probabilities in rows]
@@ -102,5 +100,9 @@ def predict(
     elif out is None:
         for line in csv_text(*_table(model, z, dataset.names)).splitlines():
             say(line)
-    if model.loss == "mse" and (out is not None or (dataset.labels is None and not as_json)):
-        tell("the model was trained with mse, so its probabilities rank the classes but are not calibrated")
+    if (
+        model.loss == "mse"
+        and not model.calibration
+        and (out is not None or (dataset.labels is None and not as_json))
+    ):
+        tell("under mse, the probabilities rank the classes but are not calibrated; train with --calibrate")

@@ -23,7 +23,7 @@ from simplenn_jax.models.sites import Site, anatomy
 from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.execution import shared_out
-from simplenn_jax.objective.losses import hessian_sample
+from simplenn_jax.objective.losses import hessian_root, hessian_sample
 from simplenn_jax.objective.objective import Objective, class_weight, model_of, plain_loss, preparation
 
 # A side wider than FULL_WIDTH keeps only diagonal blocks of about BLOCK_WIDTH. Its memory and its
@@ -61,9 +61,9 @@ class Eigen(NamedTuple):
     vectors: Array
 
 
-def side_blocks(size: int) -> tuple[int, int]:
+def side_blocks(size: int, widest: int | None = None) -> tuple[int, int]:
     """The number of a side's diagonal blocks, and their width."""
-    blocks = 1 if size <= FULL_WIDTH else -(-size // BLOCK_WIDTH)
+    blocks = 1 if size <= (widest or FULL_WIDTH) else -(-size // BLOCK_WIDTH)
     return blocks, -(-size // blocks)
 
 
@@ -71,10 +71,10 @@ def _blocked(rows: Array, blocks: int, width: int) -> Array:
     return jnp.pad(rows, [(0, 0), (0, blocks * width - rows.shape[1])]).reshape(-1, blocks, width)
 
 
-def _gram(rows: Array, groups: int = 1) -> Array:
+def _gram(rows: Array, widest: int | None, groups: int = 1) -> Array:
     width = rows.shape[-1]
     blocked = _blocked(
-        rows.reshape(-1, width), *((groups, width // groups) if groups > 1 else side_blocks(width))
+        rows.reshape(-1, width), *((groups, width // groups) if groups > 1 else side_blocks(width, widest))
     )
     return jnp.einsum("rbi,rbj->bij", blocked, blocked)
 
@@ -89,28 +89,56 @@ def block_of(site: Site, leaves: Mapping[str, Any]) -> Block | None:
     return Block(matrix, layout, next(iter(rest), None)) if fits else None
 
 
+def _diagonal(site: Site, leaves: Factors, given: SiteInput, cotangents: Array) -> Factors:
+    def squares(x: Array, winners: Array | None, cotangents: Array) -> PyTree:
+        def output(weights: PyTree) -> Array:
+            prepared = site.operation.prepare(weights, site.input_shape)
+            return site.operation.linear(prepared, x[None], None if winners is None else winners[None])[0][0]
+
+        return jax.tree.map(jnp.square, jax.vmap(jax.vjp(output, site.weights(leaves))[1])(cotangents))
+
+    found = jax.tree.leaves(jax.vmap(squares, (0, 0, 1))(*given, cotangents))
+    return {path: each.sum((0, 1)) for path, each in zip(jax.tree.leaves(site.paths), found, strict=True)}
+
+
 def _site_factors(
-    site: Site, leaves: Factors, given: SiteInput, cotangent: Array, chunk: Chunk, keys: Array
+    site: Site,
+    leaves: Factors,
+    given: SiteInput,
+    cotangents: Array,
+    chunk: Chunk,
+    keys: Array,
+    widest: int | None,
 ) -> Factors:
+    """`cotangents` has a leading axis over the probes."""
     operation, block = site.operation, block_of(site, leaves)
     if block is None:
-        pull = jax.vjp(
-            lambda w: operation.linear(operation.prepare(w, site.input_shape), *given)[0],
-            site.weights(leaves),
-        )[1]
-        return {p: g**2 for p, g in zip(*map(jax.tree.leaves, (site.paths, pull(cotangent))), strict=True)}
+        return _diagonal(site, leaves, given, cotangents)
     rows: Any = operation.kronecker_inputs(given.x)
-    outputs = operation.kronecker_outputs(cotangent, given.winners)
+    outputs = jax.vmap(operation.kronecker_outputs, (0, None))(cotangents, given.winners)
     chex.assert_size(leaves[block.matrix], rows.shape[-1] * outputs.shape[-1])
     if rows.shape[1] > _PATCHES:
         places = jax.vmap(lambda key: jax.random.randint(key, (_PATCHES,), 0, rows.shape[1], jnp.int32))(keys)
         rows = jnp.take_along_axis(rows, places[..., None], 1)
     rows = chunk.weighted(jnp.pad(rows, [(0, 0), (0, 0), (0, int(bool(block.bias)))], constant_values=1))
-    return {
-        block.matrix: Kronecker(
-            _gram(rows) / rows.shape[1], _gram(outputs, operation.kronecker_groups), block
+    sides = _gram(rows, widest) / rows.shape[1], _gram(outputs, widest, operation.kronecker_groups)
+    return {block.matrix: Kronecker(*sides, block)}
+
+
+def _probes(objective: Objective, z: Array, chunk: Chunk, key: Array, exact: bool) -> Array:
+    """(probes, n, *outputs), whose outer products add up to each instance's B, or do so on average."""
+    loss = plain_loss(objective)
+
+    def one(z: Array, y: Array, key: Array) -> Array:
+        units = jnp.eye(z.size, dtype=z.dtype).reshape(-1, *z.shape) if exact else None
+        u = (
+            hessian_sample(loss, z, y, key)[None]
+            if units is None
+            else jax.vmap(lambda e: hessian_root(loss, z, y, e))(units)
         )
-    }
+        return jnp.sqrt(class_weight(objective, y, z.dtype)) * u
+
+    return chunk.weighted(jax.vmap(one)(z, chunk.y, instance_keys(key, chunk.ids))).swapaxes(0, 1)
 
 
 def _pooled(uses: list[Any]) -> Any:
@@ -125,30 +153,34 @@ def _pooled(uses: list[Any]) -> Any:
 
 
 def estimate(
-    objective: Objective, params: PyTree, data: Examples, key: Array, noise: Array | None
+    objective: Objective,
+    params: PyTree,
+    data: Examples,
+    key: Array,
+    noise: Array | None,
+    *,
+    exact: bool = False,
+    widest: int | None = None,
 ) -> Factors:
-    """The factors over `data`. `key` draws u; `noise` is for dropout."""
+    """The factors over `data`. `key` draws u, unless `exact` takes one per output; `noise` is for dropout."""
     model = model_of(objective)
     sites, others, *_ = anatomy(model, params, data.instance)
 
     def work(shared: tuple[PyTree, PyTree, Array], chunk: Chunk) -> tuple[Factors, None]:
         params, prepared, key = shared
         z, pull, inputs = probe(model, prepared, chunk, sites, {})
-
-        def sample(z: Array, y: Array, key: Array) -> Array:
-            return jnp.sqrt(class_weight(objective, y, z.dtype)) * hessian_sample(
-                plain_loss(objective), z, y, key
-            )
-
-        u = chunk.weighted(jax.vmap(sample)(z, chunk.y, instance_keys(key, chunk.ids)))
+        u = _probes(objective, z, chunk, key, exact)
         with jax.named_scope("JTv"):
-            cotangents, gradients = pull(u), by_instance(model, params, others, chunk, u[:, None])
+            cotangents, gradients = (
+                jax.lax.map(pull, u),
+                by_instance(model, params, others, chunk, u.swapaxes(0, 1)),
+            )
         uses = {path: [(gradient**2).sum((0, 1))] for path, gradient in gradients.items()}
         for site in sites:
             keys = instance_keys(jax.random.fold_in(key, 2**31 + site.number), chunk.ids)
             with jax.named_scope(site.name):
                 found = _site_factors(
-                    site, by_path(params), inputs[site.number], cotangents[site.number], chunk, keys
+                    site, by_path(params), inputs[site.number], cotangents[site.number], chunk, keys, widest
                 )
             for path, factor in found.items():
                 uses.setdefault(path, []).append(factor)
@@ -177,22 +209,40 @@ def _rotate(matrix: Array, side: Eigen, pattern: str) -> Array:
     return jnp.einsum(pattern, _blocked(matrix, *side.values.shape), side.vectors).reshape(len(matrix), -1)
 
 
+def eigenvalues(factor: Any) -> Array:
+    return jnp.outer(factor.inputs.values, factor.outputs.values) if isinstance(factor, Kronecker) else factor
+
+
+def _rotated(path: str, factor: Any, v: Mapping[str, Array]) -> Array:
+    """The factor's part of v in its eigenvectors, shaped like its `eigenvalues`."""
+    if not isinstance(factor, Kronecker):
+        return v[path]
+    _, layout, bias = factor.block
+    matrix = layout.matrix(v[path])
+    matrix = jnp.concatenate([matrix, v[bias].reshape(1, -1)]) if bias else matrix
+    return _rotate(_rotate(matrix.T, factor.inputs, "rbi,bij->rbj").T, factor.outputs, "rbi,bij->rbj")
+
+
+def inverse_form(decomposed: Factors, v: Mapping[str, Array], scale: Array, shift: Array) -> Array:
+    """v' (scale factors + shift I)^-1 v, for v by key path."""
+    covered = {f.block.bias for f in decomposed.values() if isinstance(f, Kronecker)} | set(decomposed)
+    terms = [
+        jnp.sum(_rotated(path, f, v) ** 2 / (scale * eigenvalues(f) + shift))
+        for path, f in decomposed.items()
+    ]
+    return jnp.stack(terms + [jnp.sum(v[path] ** 2) / shift for path in v if path not in covered]).sum()
+
+
 def _solve(
     path: str, factor: Any, v: Mapping[str, Array], damping: Array, relative: float
 ) -> dict[str, Array]:
-    def damped(values: Array) -> Array:
-        shift = damping + relative * values.mean()
-        return values + jnp.where(shift > 0, shift, 1)
-
+    shift = damping + relative * (values := eigenvalues(factor)).mean()
+    rotated = _rotated(path, factor, v) / (values + jnp.where(shift > 0, shift, 1))
     if not isinstance(factor, Kronecker):
-        return {path: v[path] / damped(factor)}
+        return {path: rotated}
     _, layout, bias = factor.block
-    kernel = layout.matrix(v[path])
-    matrix = jnp.concatenate([kernel, v[bias].reshape(1, -1)]) if bias else kernel
-    rotated = _rotate(_rotate(matrix.T, factor.inputs, "rbi,bij->rbj").T, factor.outputs, "rbi,bij->rbj")
-    rotated /= damped(jnp.outer(factor.inputs.values, factor.outputs.values))
     matrix = _rotate(_rotate(rotated, factor.outputs, "rbj,bij->rbi").T, factor.inputs, "rbj,bij->rbi").T
-    rows, columns = kernel.shape
+    rows, columns = v[path].size // layout.fan_out, layout.fan_out
     last_row = {bias: matrix[rows, :columns].reshape(v[bias].shape)} if bias else {}
     return {path: layout.weight(matrix[:rows, :columns], v[path].shape), **last_row}
 

@@ -64,18 +64,23 @@ class Dataset:
     def split(self, share: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """The rest, and a held-out `share` of each class. Every class keeps an instance in the rest."""
         check_real("the held-out share", share, "(0, 1)")
-        labels = required_labels(self)
-        # RandomState, because NumPy promises that its stream never changes.
-        order = np.random.RandomState(seed).permutation(len(self))
-        held, owed = np.zeros(len(self), bool), 0.0
-        for label in np.unique(labels):
-            members = order[labels[order] == label]
-            owed += share * len(members)
-            count = max(0, min(round(owed), len(members) - 1))
-            held[members[:count]], owed = True, owed - count
+        held = held_out_rows(required_labels(self), share, seed)
         if not held.any():
             raise InputError(f"a share of {share} of {len(self)} images holds out none; raise it")
         return self[~held], self[held]
+
+
+def held_out_rows(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """The mask of `Dataset.split`."""
+    # RandomState, because NumPy promises that its stream never changes.
+    order = np.random.RandomState(seed).permutation(len(labels))
+    held, owed = np.zeros(len(labels), bool), 0.0
+    for label in np.unique(labels):
+        members = order[labels[order] == label]
+        owed += share * len(members)
+        count = max(0, min(round(owed), len(members) - 1))
+        held[members[:count]], owed = True, owed - count
+    return held
 
 
 def required_labels(data: Dataset) -> np.ndarray:

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from simplenn_jax.base.compiling import call
+from simplenn_jax.base.mapped import is_mapped
 from simplenn_jax.base.trees import PyTree
-from simplenn_jax.objective.examples import Examples, from_arrays
+from simplenn_jax.objective.examples import Examples, distribute, from_arrays
 from simplenn_jax.objective.execution import Execution, execution_for
 from simplenn_jax.objective.objective import Objective, as_weights, checked, model_of
 from simplenn_jax.objective.values import value_and_gradient
@@ -41,6 +42,13 @@ def on_arrays(function: OverData, objective: Objective, params: PyTree, x: Any, 
     execution = requested_execution(objective)
     function_of_arrays = _taking_arrays(function, execution)
     return call(function_of_arrays, objective, params, x, y, key, low_memory=execution.low_memory)
+
+
+def placed(objective: Objective, params: PyTree, x: Any, y: Any) -> tuple[Objective, PyTree, Examples]:
+    """The checked problem on the devices, for a function that runs several programs on it."""
+    params, x, y = as_weights(params), np.asarray(x), np.asarray(y)
+    objective = checked(objective, params, x, y)
+    return objective, params, distribute(requested_execution(objective), x, y, stream=is_mapped(x))
 
 
 def value_and_grad(

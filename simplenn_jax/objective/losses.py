@@ -39,7 +39,11 @@ def hessian_product(loss: Loss, z: Array, y: Array, v: Array) -> Array:
 
 def hessian_sample(loss: Loss, z: Array, y: Array, key: Array) -> Array:
     """A random vector u with E[u u'] = B."""
-    signs = jax.random.rademacher(key, z.shape, jnp.int32).astype(z.dtype)
+    return hessian_root(loss, z, y, jax.random.rademacher(key, z.shape, jnp.int32).astype(z.dtype))
+
+
+def hessian_root(loss: Loss, z: Array, y: Array, signs: Array) -> Array:
+    """R signs, for a matrix R with R R' = B."""
     if loss is mse:
         return 2**0.5 * signs
     if loss is cross_entropy and z.ndim == 1:

@@ -23,7 +23,7 @@ def only_weights(objective: Objective, data: Examples, tree: PyTree) -> PyTree:
     return replaced(tree, {path: jnp.zeros_like(leaves[path]) for path in held})
 
 
-def _pulled(objective: Objective, data: Examples, params: PyTree) -> PyTree:
+def pulled(objective: Objective, data: Examples, params: PyTree) -> PyTree:
     """What the regulariser measures."""
     return only_weights(
         objective, data, params if objective.anchor is None else optax.tree.sub(params, objective.anchor)
@@ -31,12 +31,12 @@ def _pulled(objective: Objective, data: Examples, params: PyTree) -> PyTree:
 
 
 def penalty(objective: Objective, data: Examples, params: PyTree) -> Array:
-    weights = _pulled(objective, data, params)
+    weights = pulled(objective, data, params)
     return weight_decay(objective, data, params) * dot(weights, weights) / 2
 
 
 def penalty_gradient(objective: Objective, data: Examples, params: PyTree) -> PyTree:
-    return optax.tree.scale(weight_decay(objective, data, params), _pulled(objective, data, params))
+    return optax.tree.scale(weight_decay(objective, data, params), pulled(objective, data, params))
 
 
 def penalty_product(objective: Objective, data: Examples, v: PyTree) -> PyTree:

@@ -1,6 +1,7 @@
 """A trained network, with the preprocessing and labels that it needs to take a user's raw images."""
 
 import dataclasses
+import functools
 import hashlib
 import os
 import time
@@ -14,12 +15,12 @@ from jax import Array
 from tqdm import tqdm
 
 from simplenn_jax.base.compiling import executable, fixed_numerics, target
-from simplenn_jax.base.errors import InputError, check_int, naming
-from simplenn_jax.base.mapped import gathered
+from simplenn_jax.base.errors import InputError, check_int, check_real, naming
+from simplenn_jax.base.options import for_json
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.images import check_dim, clean_images
-from simplenn_jax.data.labels import class_indices
+from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.preprocessing import Preprocessing
 from simplenn_jax.data.readers.raw import Like
@@ -27,16 +28,16 @@ from simplenn_jax.data.resizing import resized
 from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.objective.chunks import Chunk, over_chunks
-from simplenn_jax.objective.examples import Examples, Scaling, distribute
+from simplenn_jax.objective.examples import Examples, Scaling
 from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, preparation
+from simplenn_jax.objective.rows import by_blocks
 from simplenn_jax.objective.values import predicted
-from simplenn_jax.runs.folder.files import MODEL, check_has_model
+from simplenn_jax.runs.calibration import Calibration
+from simplenn_jax.runs.folder.files import CONFIG, MODEL, check_has_model, read_if_there
 from simplenn_jax.runs.formats import matlab_model
 from simplenn_jax.runs.formats.storage import pack, unpack, write_atomically
-
-# Images go to the devices this many chunks at a time, so working memory does not grow with their number.
-_CHUNKS_A_CALL, _BYTES_A_CALL = 16, 2**24
+from simplenn_jax.runs.suspects import Suspicion, suspicion
 
 
 def params_sha256(params: PyTree) -> str:
@@ -75,29 +76,22 @@ def outputs_in_blocks(
     """
     objective, dtype = Objective(net, **options), dtype_of(params)
     execution = execution_for(net, chunk, tuple(jax.local_devices()))
-    unit = execution.mesh.size * execution.chunk
-    # A large block of large images would waste much work on filling the last one.
-    block = unit * (
-        min(_CHUNKS_A_CALL, max(_BYTES_A_CALL // (unit * 16 * images[0].size), 1))
-        if len(images) > 4 * unit
-        else 1
-    )
 
     def run(function: Callable[..., Any], *arguments: Any) -> Any:
         began, program = time.perf_counter(), executable(function, *arguments)
         (compiling if compiling is not None else []).append(time.perf_counter() - began)
         return program(*arguments)
 
-    with jax.enable_x64(dtype == np.float64):
-        prepared = run(_prepared, objective, replicate(execution.mesh, params))
-    for start in tqdm(
-        range(0, len(images), block), "running the network", disable=None, delay=3, leave=False
-    ):
-        part = gathered(images, np.arange(start, start + block).clip(max=len(images) - 1))
-        with jax.enable_x64(dtype == np.float64):
-            data = distribute(execution, part, np.zeros(block, np.int32), scaling_of(preprocessing, dtype))
-            z = np.asarray(run(_outputs, objective, prepared, data)).reshape(block, -1)
-        yield z[: len(images) - start]
+    bar = tqdm(
+        desc="running the network", total=len(images), unit=" images", disable=None, delay=3, leave=False
+    )
+    with bar, jax.enable_x64(dtype == np.float64):
+        outputs = functools.partial(
+            run, _outputs, objective, run(_prepared, objective, replicate(execution.mesh, params))
+        )
+        for z in by_blocks(outputs, execution, images, scaling_of(preprocessing, dtype)):
+            bar.update(len(z))
+            yield z
 
 
 def scores_in_chunks(
@@ -129,12 +123,14 @@ class Model:
     Attributes:
         labels: The user's label for each output.
         preprocessing: None for simpleNN's own models, which take images as the network sees them.
-        loss: What it was trained with. Under "mse" its probabilities are not calibrated.
+        loss: What it was trained with.
         reading: The arguments of `load_dataset` that read other files as the training data was read.
         result: For a model that `train` returned, the content of result.json.
         history: Likewise, of metrics.jsonl.
         mirror: Whether its scores are the mean of those for an image and for its mirror image.
         pretrained: The name, revision and SHA-256 of the published weights that it comes from.
+        calibration: The map from scores to probabilities that `calibrate` fitted; None for the plain softmax.
+        C: What it was trained with, where that is known.
     """
 
     net: Network
@@ -147,6 +143,8 @@ class Model:
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
     mirror: bool = False
     pretrained: dict[str, Any] | None = None
+    calibration: Calibration | None = None
+    C: float | None = None
 
     @property
     def reading_of_new_data(self) -> dict[str, Any]:
@@ -155,8 +153,7 @@ class Model:
         like = Like("rows", check_dim(self.net.input_shape), 65535 if deep else 255)
         return {"dim": like.shape, "like": like} | self.reading
 
-    def scores(self, images: Any) -> np.ndarray:
-        """The network's outputs (n, classes), before any softmax."""
+    def _images(self, images: Any) -> np.ndarray:
         dim, resizes = check_dim(self.net.input_shape), bool(self.reading.get("resize"))
         x = images.images if isinstance(images, Dataset) else images
         stored = self.reading.get("dim") if resizes and len(np.shape(x)) == 2 else None if resizes else dim
@@ -170,15 +167,44 @@ class Model:
         x = resized(x, dim)
         if self.preprocessing is not None:
             self.preprocessing.check(x, "given")
-        return scores_in_chunks(self.net, self.params, x, self.preprocessing, mirror=self.mirror)
+        return x
+
+    def scores(self, images: Any) -> np.ndarray:
+        """The network's outputs (n, classes), before any softmax."""
+        return scores_in_chunks(
+            self.net, self.params, self._images(images), self.preprocessing, mirror=self.mirror
+        )
 
     def predict(self, images: Any) -> np.ndarray:
         """The user's own label for each image."""
         return self.labels[self.scores(images).argmax(1)]
 
     def predict_proba(self, images: Any) -> np.ndarray:
-        """The softmax of the scores, in the order of `labels`."""
-        return softmax(self.scores(images))
+        """Each class's probability, in the order of `labels`."""
+        return self.probabilities(self.scores(images))
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return softmax(self.calibration.logits(scores) if self.calibration else scores)
+
+    def suspects(self, data: Dataset, C: float | None = None) -> np.ndarray:
+        """For each instance of `data`, how likely its label is wrong. Higher is more suspect.
+
+        Above 0, the other instances speak for another class. `C` is for a model that does not know its own.
+        """
+        return self.suspicion(data, C).scores
+
+    def suspicion(self, data: Dataset, C: float | None = None) -> Suspicion:
+        """`suspects`, with each instance's likeliest other class, as a place among the sorted labels."""
+        if not isinstance(data, Dataset):
+            raise InputError(f"suspects needs a Dataset with labels, not {type(data).__name__}")
+        if (C := self.C if C is None else C) is None:
+            raise InputError("this model's file does not tell the C that it was trained with; pass C=")
+        check_real("C", C, "(0, inf]")
+        indices = np.searchsorted(classes_of(labels := required_labels(data)), labels)
+        outputs = functools.partial(
+            outputs_in_blocks, images=self._images(data), preprocessing=self.preprocessing
+        )
+        return suspicion(self.net, self.params, indices, C, outputs)
 
     def accuracy(self, data: Dataset, top_k: int = 1) -> float:
         """The share of images whose label is among the `top_k` most likely."""
@@ -204,7 +230,14 @@ class Model:
             pack(
                 "model",
                 arrays,
-                header | {"reading": self.reading, "mirror": self.mirror, "pretrained": self.pretrained},
+                header
+                | {
+                    "reading": self.reading,
+                    "mirror": self.mirror,
+                    "pretrained": self.pretrained,
+                    "calibration": self.calibration,
+                    "C": for_json(self.C),
+                },
             ),
         )
 
@@ -215,9 +248,8 @@ class Model:
 
         def probabilities(images: Array) -> Array:
             x = images if scaling is None else images / scaling.scale - scaling.mean[None]
-            return jax.nn.softmax(
-                predicted(Objective(self.net, mirror=self.mirror), self.net.prepare(self.params), x)
-            )
+            z = predicted(Objective(self.net, mirror=self.mirror), self.net.prepare(self.params), x)
+            return jax.nn.softmax(self.calibration.logits(z) if self.calibration else z)
 
         with jax.enable_x64(dtype == np.float64), fixed_numerics(), target("portable"):
             images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *self.net.input_shape), dtype)
@@ -245,6 +277,8 @@ def _from_bytes(content: bytes) -> Model:
         header["reading"],
         mirror=header.get("mirror", False),
         pretrained=header.get("pretrained"),
+        calibration=header.get("calibration") and Calibration(*header["calibration"]),
+        C=header.get("C") and float(header["C"]),
     )
 
 
@@ -253,7 +287,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     file = Path(path)
     if file.is_dir():
         check_has_model(file)
-        file /= MODEL
+        model, config = load_model(file / MODEL), read_if_there(file, CONFIG)
+        return dataclasses.replace(model, C=float(config["settings"]["C"])) if config else model
     with naming(file):
         check_room([file.stat().st_size], 1, "the model")
         if file.suffix.lower() == ".mat":

@@ -91,6 +91,9 @@ class KeptRun(Observer):
     def save_best(self, folder: Path) -> None:
         raise NotImplementedError
 
+    def after_training(self, interrupts: Sequence[Observer]) -> None:
+        """Complete the model, once its weights are final."""
+
     def tested(self, fit: Fit) -> Measures | None:
         """The accuracies on test data, if there is any."""
         return None
@@ -138,6 +141,8 @@ class KeptRun(Observer):
             raise KeyboardInterrupt
         # A record of part of an epoch stays out of the checkpoint: a longer run would not have it.
         fit = self.loop.finish(status, observers[1:])
+        if not fit.status.failed:
+            self.after_training(observers[-1:])
         self._conclude(fit.status, fit.f, self.tested(fit))
         if self._folder is not None:
             draw_run(self._folder, self._folder / files.CURVES)

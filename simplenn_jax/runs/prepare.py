@@ -19,7 +19,7 @@ from simplenn_jax.models.network.description import describe
 from simplenn_jax.models.network.network import Network, init_params, param_shapes
 from simplenn_jax.objective.objective import Objective
 from simplenn_jax.runs.classifier import Model, params_sha256, scaling_of
-from simplenn_jax.runs.finetuning.head import fitted_head, head_sample
+from simplenn_jax.runs.finetuning.head import NewHead, head_sample
 from simplenn_jax.runs.folder.record import describe_loop, with_recorded_choices
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.start import given_parts, labels_and_network, needs_head, parts_of, starting_model
@@ -39,9 +39,19 @@ class Prepared(NamedTuple):
     classifier: Model  # Its `params` are those of the first layers, which the loop does not run.
     test: Arrays | None
     config: dict[str, Any]
-    fitting_seconds: (
-        float  # Spent on the preprocessing, frozen layers, and weights that are fitted to the data.
-    )
+    fitting_seconds: float  # Spent on the preprocessing, frozen layers and weights that are fitted.
+    start: Callable[[np.ndarray], tuple[PyTree, jax.Array]]  # For another run, on the rows of a mask.
+
+
+class _Start:
+    """The first weights and the key, for a run on the rows of a mask. It holds no images."""
+
+    params: PyTree
+    key: jax.Array
+    head: NewHead | None = None
+
+    def __call__(self, mask: np.ndarray) -> tuple[PyTree, jax.Array]:
+        return self.head.fitted(self.params, mask) if self.head else self.params, self.key
 
 
 def _keys(seed: int) -> tuple[jax.Array, jax.Array]:
@@ -125,23 +135,27 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
     images, indices = training
 
     def first_params() -> PyTree:
-        if model.params is None:
-            seeded_start(settings.seed, model.net, dtype)  # This compiles, which is no part of fitting.
-            x = gathered(images, np.arange(0, len(images), -(-images.size // _FITTED_VALUES)))
-            return timed(
-                seeded_start, settings.seed, model.net, dtype, x / learnt.scale - learnt.mean if learnt else x
-            )[0]
-        if not needs_head(job):
+        if model.params is not None:
             return model.params
-        place, rows = freezing.head_place(model.net), head_sample(indices)
-        x = training[0][rows] if depth == place > 0 else job.features.of(model, settings, place, images, rows)
-        head = timed(fitted_head, x, indices[rows], len(model.labels), settings.loss)
-        return (
-            *model.params[:place],
-            jax.tree.map(lambda w: w.astype(dtype), head),
-            *model.params[place + 1 :],
-        )
+        seeded_start(settings.seed, model.net, dtype)  # This compiles, which is no part of fitting.
+        x = gathered(images, np.arange(0, len(images), -(-images.size // _FITTED_VALUES)))
+        return timed(
+            seeded_start, settings.seed, model.net, dtype, x / learnt.scale - learnt.mean if learnt else x
+        )[0]
 
+    def start() -> tuple[PyTree, jax.Array]:
+        restart.params, restart.key = first_params()[depth:], _keys(settings.seed)[1]
+        if needs_head(job):
+            place, rows = freezing.head_place(model.net), head_sample(indices)
+            x = (
+                training[0][rows]
+                if depth == place > 0
+                else job.features.of(model, settings, place, images, rows)
+            )
+            restart.head = NewHead(place - depth, rows, x, indices[rows], settings.loss)
+        return timed(restart, np.ones(len(indices), bool))
+
+    restart = _Start()
     if depth:
         model = model if model.params else dataclasses.replace(model, params=jax.device_get(first_params()))
         training = job.features.of(model, settings, depth, images), indices
@@ -153,7 +167,7 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         dataclasses.replace(settings, scale=learnt and learnt.scale),
         _objective(settings, net, model, depth, indices),
         param_shapes(net, dtype),
-        lambda: (first_params()[depth:], _keys(settings.seed)[1]),
+        start,
         training,
         validation,
         None if depth else scaling_of(learnt, dtype),
@@ -164,4 +178,4 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         loop, network=describe(model.net), data=entries, initial_sha256=initial, pretrained=model.pretrained
     )
     classifier = dataclasses.replace(model, params=tuple(model.params[:depth]) if depth else ())
-    return Prepared(loop, classifier, tested, config, sum(seconds) + job.features.seconds)
+    return Prepared(loop, classifier, tested, config, sum(seconds) + job.features.seconds, restart)

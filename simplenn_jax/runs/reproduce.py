@@ -33,7 +33,7 @@ def repeat(
     if result is None or result["status"] in ("interrupted", "failed", "out_of_memory"):
         raise InputError(f"{folder}: the run has not finished; complete it with --resume first")
     history = files.read_metrics(folder)
-    run = Run(recorded_job(folder, config, flags, **given).with_flags(time_max=None), config)
+    run = Run(recorded_job(folder, config, flags, **given).with_flags(time_max=None, calibrate=False), config)
     # The clock never repeats, so a run that was stopped early goes to its recorded step.
     early = result["status"] in ("time_limit", "stopped")
     differing: list[int] = []

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
+from simplenn_jax.base.errors import warn
 from simplenn_jax.base.trees import PyTree
+from simplenn_jax.runs.calibration import fitted_calibration
 from simplenn_jax.runs.classifier import Model, scores_in_chunks
 from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.kept_run import KeptRun
 from simplenn_jax.runs.prepare import prepare
+from simplenn_jax.runs.unseen import unseen_scores
 from simplenn_jax.training.loop import Fit
 from simplenn_jax.training.observers import Observer
 from simplenn_jax.training.verdict import Measures, measures_of, on_other_data
@@ -26,7 +30,9 @@ class Run(KeptRun):
     def __init__(self, job: Job, recorded: Mapping[str, Any] | None = None) -> None:
         self._float64, self._init = job.settings.float64, job.init
         with jax.enable_x64(self._float64):
-            loop, self._classifier, self._test, config, self.fitting_seconds = prepare(job, recorded)
+            loop, self._classifier, self._test, config, self.fitting_seconds, self._start = prepare(
+                job, recorded
+            )
         super().__init__(loop, config, recorded)
 
     def execute(
@@ -55,6 +61,17 @@ class Run(KeptRun):
 
     def save_best(self, folder: Path) -> None:
         self._best().save(folder / files.MODEL)
+
+    def after_training(self, interrupts: Sequence[Observer]) -> None:
+        if self.loop.settings.calibrate:
+            preprocessing = None if self.loop.data.scaling is None else self._classifier.preprocessing
+            z, indices = unseen_scores(self.loop, preprocessing, self._start, interrupts)
+            if not (indices >= 0).any() or not np.isfinite(z).all():
+                warn("the probabilities are not calibrated, because no unseen image could be scored")
+                return
+            self._classifier = dataclasses.replace(
+                self._classifier, calibration=fitted_calibration(z, indices)
+            )
 
     def tested(self, fit: Fit) -> Measures | None:
         if self._test is None:

@@ -158,4 +158,6 @@ def starting_model(job: Job, data: Dataset) -> Model:
     model = Model(
         net, params, labels, _preprocessing(job, data), settings.loss, _reading(job, input_shape(job))
     )
-    return dataclasses.replace(model, mirror=settings.mirror, pretrained=init and init.pretrained)
+    return dataclasses.replace(
+        model, C=settings.C, mirror=settings.mirror, pretrained=init and init.pretrained
+    )

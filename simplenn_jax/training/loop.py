@@ -218,6 +218,9 @@ class Loop:
         args = self.objective, params, self.data, self._key
         return run_timed(self._compile(with_statistics, *args), *args)
 
+    def current_params(self) -> PyTree:
+        return self._completed(self.solver.result(self.state))[0]
+
     def _record(self, observers: Sequence[Observer], info: dict[str, Array]) -> bool:
         """Add a line to the history and keep the best weights; or return False if f is not finite."""
         logbook, (params, seconds) = self.logbook, self._completed(self.solver.result(self.state))
@@ -280,7 +283,13 @@ class Loop:
             return Status.DIVERGED
         found = self.as_weighted(self._measure(best, sample))
         doubt = verdict.doubt(
-            first, found, int(sample.count), self.steps, self.objective.C, self.solver.advice
+            first,
+            found,
+            int(sample.count),
+            self.steps,
+            self.objective.C,
+            self.solver.advice,
+            sample is not self.data,
         )
         if not doubt and self.val is not None and found.accuracy is not None:
             doubt = verdict.on_other_data(

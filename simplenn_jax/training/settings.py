@@ -59,6 +59,9 @@ class Settings:
     mirror: bool = option(
         False, "Predict from both an image and its mirror image, which takes twice as long."
     )
+    calibrate: bool = option(
+        False, "Make the probabilities mean what they say. Without --val it may train twice."
+    )
     f_sample: int | None = option(None, "Estimate each epoch's f from this many images. Default: all.")
     chunk: int | None = option(
         None, "The chunk size. For a solver without mini-batches, --bsize sets it too."

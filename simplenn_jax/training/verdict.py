@@ -70,9 +70,12 @@ def on_other_data(part: str, found: Measures, count: int) -> str | None:
     return f"{no_better(part, accuracy, commonest)}, although it learnt the training data; {cause}"
 
 
-def doubt(first: Measures, last: Measures, count: int, steps: int, C: float, advice: str) -> str | None:
+def doubt(
+    first: Measures, last: Measures, count: int, steps: int, C: float, advice: str, sampled: bool = False
+) -> str | None:
     """What is wrong with the outcome on `count` training instances, if anything. `advice` is the solver's."""
-    if last.f > first.f + 1e-3 * abs(first.f):
+    # From a good start, f on a small sample can rise by chance.
+    if last.f > first.f + (2 / math.sqrt(count) if sampled else 1e-3) * abs(first.f):
         return f"f rose from {first.f:.3g} to {last.f:.3g}, so the model is worse than it began; {advice}"
     if (
         last.accuracy is None

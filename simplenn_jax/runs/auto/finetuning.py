@@ -91,6 +91,6 @@ def finetuning_rules(job: Job, classes: int, values: Mapping[str, Any], gflop: f
         yield Choice("iter_max", 15, "the head has settled by then")
     elif values["solver"] == "fast-newton" and freeze != "all":
         yield Choice("first_batch", _BATCH, "a large network takes few steps in the time")
-        yield Choice("f_sample", _BATCH, "the exact f would take a third of each epoch")
+        yield Choice("f_sample", 2 * _BATCH, "the exact f would take a third of each epoch")
     if freeze == 0 and "flip" not in values:
         yield Choice("flip", *mirroring_suits(job.data.images, np.asarray(job.data.labels)))

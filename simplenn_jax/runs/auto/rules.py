@@ -81,6 +81,7 @@ def choices(given: Mapping[str, Any], speed: Speed, further: Rules) -> Iterator[
     common = [
         Choice("time_max", DEFAULT_SECONDS, "the default budget"),
         Choice("loss", "cross-entropy", "it learns fastest, above all with many classes"),
+        Choice("calibrate", True, "the probabilities then mean what they say"),
         precision(given, speed),
     ]
     for choice in itertools.chain(common, further(values, budget_gflop(given, speed))):

@@ -3,8 +3,11 @@
 With a random head, the first steps would wreck the features in order to serve it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.models.network.layer import Weights
 
 _LEAST_SAMPLE, _PER_CLASS, _FOLDS = 256, 16, 5
@@ -39,6 +42,24 @@ def fitted_head(features: np.ndarray, indices: np.ndarray, classes: int, loss: s
     start = np.zeros(x.shape[1] * classes)
     w = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 60}).x
     return Weights(w.reshape(-1, classes)[:-1], w[-classes:])
+
+
+class NewHead(NamedTuple):
+    place: int  # Among the layers.
+    rows: np.ndarray  # The sample's places in the training data.
+    features: np.ndarray
+    indices: np.ndarray
+    loss: str
+
+    def fitted(self, params: PyTree, mask: np.ndarray) -> PyTree:
+        """`params` with a head that is fitted to those of the sample that `mask` allows."""
+        used, old = mask[self.rows], params[self.place].bias
+        head = fitted_head(self.features[used], self.indices[used], len(old), self.loss)
+        return (
+            *params[: self.place],
+            Weights(*(w.astype(old.dtype) for w in head)),
+            *params[self.place + 1 :],
+        )
 
 
 def held_out_accuracy(features: np.ndarray, indices: np.ndarray, classes: int) -> float:

@@ -23,7 +23,7 @@ from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.settings import Settings
 
 # These end a run or constrain its plan, and change no more than its rounding.
-_FREE = ("iter_max", "epoch_max", "time_max", "patience", "memory", "low_memory")
+_FREE = ("iter_max", "epoch_max", "time_max", "patience", "calibrate", "memory", "low_memory")
 
 
 def describe_data(data: Dataset) -> dict[str, Any]:

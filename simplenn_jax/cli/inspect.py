@@ -1,0 +1,39 @@
+"""simplenn inspect"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simplenn_jax.base.errors import naming
+from simplenn_jax.cli.options import Json
+from simplenn_jax.cli.output import percent, say, say_json, tell
+from simplenn_jax.cli.session import configure_for
+
+
+def inspect(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    data: Annotated[str | None, typer.Option(help="The training data, if it has moved.")] = None,
+    val: Annotated[str | None, typer.Option(help="The validation data, if it has moved.")] = None,
+    test: Annotated[str | None, typer.Option(help="The test data, if it has moved.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a page on a run's probabilities, spectrum, evidence and suspect labels."""
+    configure_for(None)
+
+    from simplenn_jax.reports.inspection import inspect_run
+    from simplenn_jax.reports.inspection_page import page
+    from simplenn_jax.runs.formats.storage import write_atomically
+
+    moved = {name: path for name, path in {"data": data, "val": val, "test": test}.items() if path}
+    found, file = inspect_run(run, moved, tell), run / "inspect.html"
+    with naming(file):
+        write_atomically(file, page(found).encode(errors="backslashreplace"))
+    if as_json:
+        say_json(found.summary | {"page": str(file)})
+        return
+    say(f"calibration error on the {found.scored_on} data: {percent(found.summary['calibration_error'])}")
+    say(f"largest eigenvalue: {found.eigenvalues[0]:.3g}")
+    say(f"the evidence is highest at C = {found.best_C:.3g}")
+    say(f"{found.doubted} of {found.instances} images look more like another class than their own")
+    say(f"page: {file}")

@@ -1,0 +1,90 @@
+"""A finished run's scores on images that it has not learnt from, which calibration needs."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from simplenn_jax.base.errors import notice
+from simplenn_jax.base.mapped import collected, in_blocks
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.data.dataset import held_out_rows
+from simplenn_jax.data.preprocessing import Preprocessing
+from simplenn_jax.objective.examples import Examples
+from simplenn_jax.runs.classifier import scaling_of, scores_in_chunks
+from simplenn_jax.solvers.status import Status
+from simplenn_jax.training.build import Arrays, build_loop
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.observers import Observer
+
+# docs/curvature.md gives the reason for each of these.
+_MOST_SCORED, _IN_SAMPLE, _FEW_EPOCHS = 5000, 2048, 3
+_SHARE, _BUDGETED_SHARE, _LEAST_BUDGETED = 0.8, 1 / 3, 600
+
+
+def _rows(data: Examples, rows: np.ndarray) -> Arrays:
+    """From the devices, because a run keeps no other copy."""
+    labels = np.asarray(multihost_utils.process_allgather(data.y, tiled=True))[rows]
+    if data.host is not None:
+        return collected(
+            (len(rows), *data.instance.shape), data.instance.dtype, in_blocks(data.host.array, rows)
+        ), labels
+    assert data.x is not None
+    if not data.x.is_fully_addressable:
+        return np.asarray(multihost_utils.process_allgather(data.x, tiled=True))[rows], labels
+    x = np.empty((len(rows), *data.instance.shape), data.instance.dtype)
+    for shard in data.x.addressable_shards:
+        places = rows - (shard.index[0].start or 0)
+        mine = (places >= 0) & (places < len(shard.data))
+        x[mine] = np.asarray(shard.data)[places[mine]]
+    return x, labels
+
+
+def _some(rows: np.ndarray, most: int) -> np.ndarray:
+    return np.sort(np.random.RandomState(0).permutation(rows)[:most])
+
+
+def unseen_scores(
+    loop: Loop,
+    preprocessing: Preprocessing | None,
+    start: Callable[[np.ndarray], tuple[PyTree, jax.Array]],
+    observers: Sequence[Observer],
+) -> Arrays:
+    """Scores and class indices. `start` gives the first weights and the key, from a mask of the rows."""
+    settings, objective, total = loop.settings, loop.objective, loop.data.total
+
+    def scored(params: PyTree, data: Examples, rows: np.ndarray, most: int = _MOST_SCORED) -> Arrays:
+        x, y = _rows(data, _some(rows, most))
+        return scores_in_chunks(objective.model, params, x, preprocessing, mirror=objective.mirror), y  # pyright: ignore[reportArgumentType]
+
+    if loop.val is not None:
+        return scored(loop.logbook.best, loop.val, np.arange(loop.val.total))
+    passes = loop.solver.position(loop.state, total)
+    labels = np.asarray(multihost_utils.process_allgather(loop.data.y, tiled=True))[:total]
+    horizon = settings.flags().get("horizon")
+    share = min(_SHARE, max(_BUDGETED_SHARE, _LEAST_BUDGETED / total)) if horizon else _SHARE
+    held = held_out_rows(labels, 1 - share, settings.seed)
+    if (
+        not held.any()
+        or not passes
+        or (loop.solver.unit == "epoch" and passes <= _FEW_EPOCHS and total >= _IN_SAMPLE)
+    ):
+        return scored(loop.logbook.best, loop.data, np.arange(total), _IN_SAMPLE)
+
+    notice(f"to calibrate without --val, a twin is trained on {share:.0%} of the data and scored on the rest")
+    flags = {"steps": math.ceil(passes), "time_max": None, "f_sample": 64, "memory": None}
+    flags |= {"horizon": math.ceil(horizon * share)} if horizon else {}
+    twin = build_loop(
+        settings.with_flags(flags | {"solver": settings.solver}),
+        dataclasses.replace(objective, C=objective.C / share),  # The same weight decay.
+        loop.logbook.best,
+        lambda: start(~held),
+        _rows(loop.data, np.flatnonzero(~held)),
+        scaling=scaling_of(preprocessing, settings.dtype),
+    )
+    if twin.run(observers) == Status.INTERRUPTED:
+        raise KeyboardInterrupt
+    return scored(jax.device_get(twin.current_params()), loop.data, np.flatnonzero(held))
