@@ -57,7 +57,7 @@ class Track(Observer):
             {
                 "seconds": seconds,
                 "f": None if f is None else float(f),
-                "accuracy": float(call(score, self._objective, params, self._held)[1]),
+                "accuracy": float(call(score, self._objective, params, self._held)[1].sum()),
             }
         )
 

@@ -24,9 +24,8 @@ def data(
     from simplenn_jax.reports.data import describe_dataset, draw_sheet
 
     flags = flags_of(given)
-    dataset = load_dataset(
-        path or SAMPLE, **{"resize": None if "dim" in flags else small_size} | flags, labelled=False
-    )
+    flags.setdefault("resize", None if "dim" in flags else small_size)
+    dataset = load_dataset(path or SAMPLE, **flags, labelled=False)
     facts = describe_dataset(dataset)
     with naming(out):
         draw_sheet(dataset, out)

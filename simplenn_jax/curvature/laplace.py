@@ -92,7 +92,7 @@ class Posterior:
     @property
     def _weight(self) -> float:
         """Of G in the precision."""
-        return self._instances / (2 * self.noise if self.noise else 1)
+        return self._instances / (2 * (self.noise or 0.5))
 
     @functools.cached_property
     def _eigenvalues(self) -> np.ndarray:

@@ -54,10 +54,10 @@ def _extension(basis: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def leading(
     times: Operator, start: np.ndarray, k: int, tolerance: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, bool]:
     """All Ritz values, largest first, their vectors, and whether the first `k` have converged."""
     basis = _extension(start[:0], start)
-    products = times(basis)
+    values, products = np.zeros(0), times(basis)
     for _ in range(_MOST_ROUNDS):
         small = (basis @ products.T).astype(float)
         values, turn = np.linalg.eigh((small + small.T) / 2)
@@ -70,9 +70,9 @@ def leading(
         floor = 100 * np.finfo(basis.dtype).eps * values[0]
         open_ = np.linalg.norm(residuals, axis=1) > np.maximum(tolerance * values[: len(start)], floor)
         if not open_[:k].any() or not len(new := _extension(basis, residuals[open_])):
-            return values, basis, np.True_
+            return values, basis, True
         basis, products = np.concatenate([basis, new]), np.concatenate([products, times(new)])
-    return values, basis[: len(values)], np.False_  # pyright: ignore[reportPossiblyUnboundVariable]
+    return values, basis[: len(values)], False
 
 
 def _trace(

@@ -134,7 +134,7 @@ def load_dataset(
             size = raw.x.shape[1:3] if raw.resized else None
         else:
             size = resize([stored[:2]] * len(images)) if callable(resize) else resize
-        shape = (*size, (settled.shape or stored)[2]) if size and raw.names is None else stored
+        shape = check_dim((*size, (settled.shape or stored)[2])) if size and raw.names is None else stored
         like = Like(settled.storage or _storage(raw), shape, raw.depth, settled.revision)
         source = {"path": path if named else str(location), "dim": stored, "pixel_order": pixel_order}
         source |= {name: getattr(choices, name) for name in ("x_key", "y_key", "label_column", "labelled")}

@@ -41,7 +41,11 @@ def small_size(sizes: Sequence[Size]) -> Size | None:
 
 def covering(image: Image.Image, size: Size) -> Image.Image:
     """Scaled to cover `size`, with its centre cropped."""
-    return image if image.size == size[::-1] else ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC)
+    return (
+        image
+        if image.size == size[::-1]
+        else ImageOps.fit(image, (size[1], size[0]), Image.Resampling.BICUBIC)
+    )
 
 
 def with_channels(images: np.ndarray, channels: int) -> np.ndarray:

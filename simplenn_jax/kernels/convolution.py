@@ -82,6 +82,8 @@ def _tile_kernel(kernel: Array, g: Geometry) -> Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _tile_product(kernel: Array, x: Array, stride: int) -> Array:
     """A convolution without padding, as (positions, out). XLA's is the faster going forward."""
+    if kernel.shape[-1] < 32:  # For so few outputs it has only a slow one.
+        return _tile_matrix_product(kernel, x, stride)
     y = lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=_LAYOUT)
     return y.reshape(-1, kernel.shape[-1])
 

@@ -24,6 +24,11 @@ def linear_map(forward: Map, backward: Map, x: Array) -> Array:
     return _linear.bind(x, forward=forward, backward=backward)
 
 
+def _barrier(x: Array) -> Array:
+    # XLA compiles a loop that touches under 1 KB as one kernel, and fails on a barrier in there.
+    return x if x.size * x.dtype.itemsize < 1024 else lax.optimization_barrier(x)
+
+
 def times(matrix: np.ndarray) -> Map:
     """x -> matrix @ x in full precision. It keeps the transpose, which XLA's fast products need."""
     pair = [
@@ -50,7 +55,7 @@ def summed(stack: Array) -> Array:
 def _by_ones(rows: Array) -> Array:
     return jnp.matmul(
         jnp.ones((len(rows), 1, rows.shape[1]), rows.dtype),
-        lax.optimization_barrier(rows),
+        _barrier(rows),
         precision="highest",
     )
 
@@ -83,12 +88,12 @@ def _same(x: Array) -> Array:
 
 def transposed_once(x: Array) -> Array:
     """`x`. Going backward on CPU, XLA computes its cotangent once, and not inside each consumer."""
-    return linear_map(_same, lax.optimization_barrier, x) if for_cpu() else x
+    return linear_map(_same, _barrier, x) if for_cpu() else x
 
 
 def computed_once(x: Array) -> Array:
     """`x`, which on CPU XLA would otherwise compute again inside each consumer."""
-    return lax.optimization_barrier(x) if for_cpu() else x
+    return _barrier(x) if for_cpu() else x
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
@@ -158,11 +163,11 @@ def matmul(a: Array, b: Array, bfloat16: bool, turned: bool = False) -> Array:
 def transposed(rows: Array) -> Array:
     """`rows.mT` in memory, because XLA's fast products take no transposed left operand."""
     # Between barriers the transpose is only a change of layout, and XLA then has a fast copy for it.
-    columns = lax.optimization_barrier(lax.optimization_barrier(rows).mT)
+    columns = _barrier(_barrier(rows).mT)
     if rows.dtype != jnp.bfloat16:
         return columns
     # XLA multiplies in float32 if it sees that layout on an operand, so the copy is asked for here.
-    return lax.optimization_barrier(with_layout_constraint(columns, Layout(tuple(range(rows.ndim)))))
+    return _barrier(with_layout_constraint(columns, Layout(tuple(range(rows.ndim)))))
 
 
 _product = Primitive("batched_product")

@@ -154,16 +154,15 @@ class Model:
         return {"dim": like.shape, "like": like} | self.reading
 
     def _images(self, images: Any) -> np.ndarray:
-        dim, resizes = check_dim(self.net.input_shape), bool(self.reading.get("resize"))
+        dim, order = check_dim(self.net.input_shape), self.reading.get("pixel_order", "row")
         x = images.images if isinstance(images, Dataset) else images
-        stored = self.reading.get("dim") if resizes and len(np.shape(x)) == 2 else None if resizes else dim
-        if np.shape(x) in (dim, dim[:2] if dim[2] == 1 else dim) or (resizes and np.shape(x)[2:] == (3,)):
-            x, stored = np.reshape(x, (1, *np.shape(x)[:2], -1)), (*np.shape(x), 1)[:3]
-        x = (
-            x
-            if isinstance(images, Dataset) and resizes
-            else clean_images(x, stored, self.reading.get("pixel_order", "row"))
-        )
+        shape, resizes = np.shape(x), bool(self.reading.get("resize"))
+        if shape in (dim, dim[:2] if dim[2] == 1 else dim) or (resizes and shape[2:] == (3,)):  # One image.
+            x = clean_images(np.reshape(x, (1, *shape[:2], -1)), check_dim((*shape, 1)[:3]))
+        elif not resizes:
+            x = clean_images(x, dim, order)
+        elif not isinstance(images, Dataset):
+            x = clean_images(x, self.reading.get("dim") if len(shape) == 2 else None, order)
         x = resized(x, dim)
         if self.preprocessing is not None:
             self.preprocessing.check(x, "given")

@@ -11,6 +11,7 @@ from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.options import read_flags
 from simplenn_jax.base.trees import Shape
 from simplenn_jax.data.dataset import Dataset
+from simplenn_jax.data.images import check_dim
 from simplenn_jax.data.load import SAMPLE, load_dataset
 from simplenn_jax.data.readers.raw import Like
 from simplenn_jax.data.resizing import SizeRule
@@ -25,6 +26,9 @@ from simplenn_jax.runs.formats.networks import declared_input, read_network
 from simplenn_jax.runs.inputs import READING
 from simplenn_jax.solvers.solver import SOLVERS
 from simplenn_jax.training.settings import Settings, setting_flags
+
+# From the pretrained model, if any, the rule that chooses a size where nothing else does.
+Sizing = Callable[[Model | None], SizeRule]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,42 +121,32 @@ def _load_parts(
     return {"data": data} | parts
 
 
-def job_from_flags(
-    flags: Mapping[str, Any],
-    load: Callable[..., Dataset] = load_dataset,
-    sizing: Callable[[Model | None], SizeRule] | None = None,
-) -> Job:
-    """`sizing` gives, from the initial model, the rule that chooses a size where nothing else does."""
-    settings, net = Settings().with_flags(flags), flags.get("net")
-    init, reading = (
-        initial_model(settings, flags.get("init"), net),
-        {name: flags[name] for name in READING if name in flags},
-    )
-    resize, shape = (
-        settings.resize,
-        init.net.input_shape if init else declared_input(net) if is_network_file(net) else None,
-    )
-    if init and settings.pretrained:
-        resize = resize or (sizing(init) if sizing else init.net.input_shape[:2])
-    elif init:
-        resize = resize or init.reading.get("resize")
-    elif sizing and not (shape or "dim" in flags):
-        resize = resize or sizing(None)
+def _reading(
+    flags: Mapping[str, Any], settings: Settings, init: Model | None, sizing: Sizing | None
+) -> dict[str, Any]:
+    """The arguments of `load_dataset`. A network that has a shape brings image files to it."""
+    reading, resize = {name: flags[name] for name in READING if name in flags}, settings.resize
+    declared = declared_input(flags["net"]) if is_network_file(flags.get("net")) else None
+    shape = init.net.input_shape if init else declared
+    if resize is None and sizing and (settings.pretrained or not (shape or "dim" in flags)):
+        resize = sizing(init)
+    elif resize is None and init and (settings.pretrained or init.reading.get("resize")):
+        resize = init.net.input_shape[:2]
     if shape:
-        depth = Like.of(init.reading_of_new_data["like"]).depth if init else None
-        reading = {"dim": None if resize else tuple(shape), "like": Like(None, tuple(shape), depth)} | reading
-    parts = _load_parts(
-        flags, reading | {"resize": tuple(resize) if isinstance(resize, list) else resize}, load
-    )
-    settings = settings.with_flags({"resize": (parts["data"].source or {})["resize"] or settings.resize})
-    return Job(
-        parts["data"],
-        net,
-        settings,
-        parts.get("val", _instead_of_data(flags.get("val"))),
-        parts.get("test"),
-        init,
-    )
+        like = Like(None, check_dim(shape), Like.of(init.reading_of_new_data["like"]).depth if init else None)
+        reading = {"dim": None if resize else like.shape, "like": like} | reading
+    return reading | {"resize": resize}
+
+
+def job_from_flags(
+    flags: Mapping[str, Any], load: Callable[..., Dataset] = load_dataset, sizing: Sizing | None = None
+) -> Job:
+    settings, net = Settings().with_flags(flags), flags.get("net")
+    init = initial_model(settings, flags.get("init"), net)
+    parts = _load_parts(flags, _reading(flags, settings, init, sizing), load)
+    data, val = parts["data"], parts.get("val", _instead_of_data(flags.get("val")))
+    settings = dataclasses.replace(settings, resize=(data.source or {})["resize"] or settings.resize)
+    return Job(data, net, settings, val, parts.get("test"), init)
 
 
 def recorded_settings(config: Mapping[str, Any]) -> Settings:

@@ -127,12 +127,9 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
 
     model: Model = timed(starting_model, job, parts.train)
     learnt, (net, depth) = model.preprocessing, trained_part(model.net, settings)
-    training, validation, tested = (
-        part and _arrays(model, part, name)
-        for part, name in zip(parts, ("training", "validation", "test"), strict=True)
-    )
-    assert training is not None
-    images, indices = training
+    images, indices = training = _arrays(model, parts.train, "training")
+    validation = None if parts.val is None else _arrays(model, parts.val, "validation")
+    tested = None if parts.test is None else _arrays(model, parts.test, "test")
 
     def first_params() -> PyTree:
         if model.params is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.data import preprocessing
 from simplenn_jax.data.dataset import Dataset, required_labels
-from simplenn_jax.data.images import Dim
+from simplenn_jax.data.images import Dim, check_dim
 from simplenn_jax.data.labels import classes_of
 from simplenn_jax.data.readers.raw import Like
 from simplenn_jax.data.resizing import resized
@@ -38,12 +38,9 @@ def check_outputs(net: Network, labels: np.ndarray) -> None:
 def input_shape(job: Job) -> Dim:
     """A pretrained network takes any size, and by default its own."""
     size, init = job.settings.resize or (job.data.source or {}).get("resize"), job.init
-    if init and job.settings.pretrained:
-        rows, columns, channels = init.net.input_shape
-        return (*(size or (rows, columns)), channels)
-    if init and init.reading.get("resize") and not size:
-        return init.net.input_shape  # pyright: ignore[reportReturnType]
-    return (*size, (init.net.input_shape if init else job.data.dim)[2]) if size else job.data.dim
+    if init and (size or job.settings.pretrained or init.reading.get("resize")):
+        return check_dim((*(size or init.net.input_shape[:2]), init.net.input_shape[2]))
+    return check_dim((*size, job.data.dim[2])) if size else job.data.dim
 
 
 def needs_head(job: Job) -> bool:
@@ -153,7 +150,7 @@ def starting_model(job: Job, data: Dataset) -> Model:
         params = list(init.net.with_own_paths(init.params))
         if needs_head(job):
             kernel, bias = param_shapes(net)[place := head_place(net)]
-            params[place] = Weights(np.zeros(kernel.shape), np.zeros(bias.shape))  # pyright: ignore[reportArgumentType]
+            params[place] = Weights(np.zeros(kernel.shape), np.zeros(bias.shape))
         params = jax.tree.map(lambda leaf: np.asarray(leaf, settings.dtype), tuple(params))
     model = Model(
         net, params, labels, _preprocessing(job, data), settings.loss, _reading(job, input_shape(job))

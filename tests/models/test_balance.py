@@ -16,6 +16,7 @@ HOMOGENEOUS = snn.Network(
             snn.Conv(3, 3, padding=1),
             snn.Relu(),
             snn.MaxPool(2),
+            snn.Rescale((1, 2, 3)),
             snn.Conv(4, 2, bias=False),
             snn.AvgPool(2, 1),
         ),

@@ -52,6 +52,7 @@ EVERY_LAYER = snn.Network(
         *(
             snn.Residual((snn.Conv(6, 3, 2, 1), snn.Tanh())),
             snn.Residual((snn.Conv(6, 1),)),
+            snn.Residual((snn.MaxPool(3, 1, padding=1),), shortcut=(snn.Rescale((1, 2, 3, 3, 2, 1)),)),
             snn.AvgPool(2, 1),
         ),
         *(snn.Sigmoid(), snn.GlobalAvgPool(), snn.Dense(3), snn.Softmax()),
@@ -108,7 +109,12 @@ def test_random_networks(net, loss, count, bsize, devices):
 
 def test_the_example_holds_every_layer_type_without_state():
     ours = {kind for kind, layer in LAYER_TYPES.items() if layer.__module__.startswith("simplenn_jax")}
-    nested = [inner for layer in EVERY_LAYER.layers for inner in getattr(layer, "layers", ())]
+    nested = [
+        inner
+        for layer in EVERY_LAYER.layers
+        for part in ("layers", "shortcut")
+        for inner in getattr(layer, part, ())
+    ]
     assert {layer.kind for layer in (*EVERY_LAYER.layers, *nested)} == ours - {"batchnorm", "whiten"}
 
 

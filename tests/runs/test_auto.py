@@ -1,3 +1,4 @@
+import functools
 import json
 import shlex
 from pathlib import Path
@@ -15,9 +16,9 @@ from tests.cases import TINY, stripes, write_tiny_files
 def chosen(count=1000, dim=(32, 32, 3), classes=10, speed=(50, None), **given):
     images = np.broadcast_to(np.zeros(dim, np.uint8), (count, *dim))
     data = snn.Dataset(images, np.arange(count) % classes, source={})
+    further = functools.partial(rules.training_rules, data, classes, None)
     return {
-        c.flag: c.value
-        for c in rules.choices(data, classes, {"flip": False, "devices": 2} | given, Speed(*speed), None)
+        c.flag: c.value for c in rules.choices({"flip": False, "devices": 2} | given, Speed(*speed), further)
     }
 
 

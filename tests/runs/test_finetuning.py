@@ -11,6 +11,8 @@ from jax import lax
 
 import simplenn_jax as snn
 from simplenn_jax.base.trees import by_path
+from simplenn_jax.data.dataset import held_out_rows
+from simplenn_jax.runs.finetuning.head import head_sample
 from simplenn_jax.runs.finetuning.pretrained import load_pretrained
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, spawn, stripes, tiny_problem
@@ -238,3 +240,10 @@ def test_balance_and_patience(cli):
     )
     with pytest.raises(snn.InputError, match="--patience needs validation"):
         snn.train(data, TINY, patience=2, val="none")
+
+
+def test_the_sample_for_a_new_head_is_unrelated_to_a_split():
+    labels = np.arange(2000) % 10
+    rows = head_sample(labels)
+    assert np.bincount(labels[rows]).tolist() == [25] * 10
+    assert 0.1 < held_out_rows(labels, 0.2, 0)[rows].mean() < 0.3

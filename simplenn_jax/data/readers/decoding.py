@@ -88,7 +88,7 @@ def _on_a_background(image: Image.Image) -> Image.Image:
     image = image.convert("RGBA")
     if (alpha := image.getchannel("A")).getextrema()[0] == 255:
         return image
-    ink = np.average(image.convert("L"), weights=alpha) if alpha.getbbox() else 0
+    ink = np.average(np.asarray(image.convert("L")), weights=np.asarray(alpha)) if alpha.getbbox() else 0
     return Image.alpha_composite(Image.new("RGBA", image.size, "black" if ink > _LIGHT else "white"), image)
 
 
@@ -96,7 +96,9 @@ def pixels_of(file: Path, shape: Dim, depth: int) -> np.ndarray:
     """Upright, covering `shape`, and with white at `depth`."""
     with _opened(file) as image:
         own = _depth(image)
-        image.draft(None, (2 * max(shape[:2]),) * 2)  # A large JPEG then decodes at a fraction of its size.
+        image.draft(
+            None, (side := 2 * max(shape[:2]), side)
+        )  # A large JPEG then decodes at a fraction of its size.
         ImageOps.exif_transpose(image, in_place=True)
         if own == 255:
             shown = _on_a_background(image) if image.has_transparency_data else image

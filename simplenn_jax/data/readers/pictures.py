@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -73,7 +74,7 @@ def _doubt_folders(
             listing.listed(root, tables, parts, Choices(labelled=False)),
             layout["train"],
         )
-        named = zip(places, np.ravel(labels).tolist(), strict=True)  # pyright: ignore[reportCallIssue, reportArgumentType]
+        named = zip(places, np.asarray(labels).tolist(), strict=True)
         pairs = {
             (entries[place].label, name) for place, name in named if place in entries and entries[place].label
         }
@@ -129,7 +130,7 @@ def _headers(root: Path, places: Sequence[Place], turned: bool) -> dict[Place, H
 def _shape(headers: Mapping[Place, Header], choices: Choices) -> tuple[Dim, bool]:
     """From the training images and what was asked for; and whether any image is resized."""
     sizes, wanted = [header.size for header in headers.values()], choices.like.shape or choices.dim
-    size = choices.resize(sizes) if callable(choices.resize) else choices.resize
+    size: Any = choices.resize(sizes) if callable(choices.resize) else choices.resize
     size = size or (choices.like.shape and choices.like.shape[:2])
     if size is None:
         first, *_ = headers

@@ -107,7 +107,9 @@ def from_variables(shapes: Shapes, read: Callable[[str], Any], choices: Choices,
     train = train if len(train) > 1 else train | plain
     # A list of row numbers, such as test_index, is no part.
     others = {
-        part: group for part, group in groups.items() if any(math.prod(s) > max(s) for s in group.values())
+        str(part): group
+        for part, group in groups.items()
+        if any(math.prod(s) > max(s) for s in group.values())
     }
     if not others or len(train) < 2 or not {choices.x_key, choices.y_key} <= {None, *train}:
         return _read_pair(shapes, read, choices, matlab)

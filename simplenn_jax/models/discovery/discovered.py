@@ -140,7 +140,7 @@ class Discovered(Predictor):
             counts[operation.kind] += 1
             name = f"layer:{operation.kind}{counts[operation.kind]}" if site in self.sites else "layer:model"
             if site is not None and site in self.sites:
-                node = with_visit(node, visit, name, self._hoisted.get(site.paths[0] or "", operation))
+                node = with_visit(node, visit, name, self._hoisted.get(site.paths[0] or "") or operation)
             else:
                 node = with_visit(node, just_apply, name, operation)
             return node._replace(run=jax.named_scope(name)(node.run))

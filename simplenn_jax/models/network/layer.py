@@ -23,7 +23,7 @@ _BUILT_IN: set[str] = set()
 
 
 class Weights(NamedTuple):
-    kernel: Array
+    kernel: Any
     bias: Any  # None in a layer without one.
 
 

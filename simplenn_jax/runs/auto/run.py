@@ -16,7 +16,7 @@ from simplenn_jax.base.errors import notice
 from simplenn_jax.base.options import flags_declared
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.labels import classes_of
-from simplenn_jax.data.resizing import SizeRule, small_size
+from simplenn_jax.data.resizing import small_size
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.runs.auto.finetuning import finetuning_rules, size_within
@@ -24,7 +24,7 @@ from simplenn_jax.runs.auto.rules import Choice, budget_gflop, choices, most_ste
 from simplenn_jax.runs.auto.speed import machine_speed
 from simplenn_jax.runs.classifier import Model
 from simplenn_jax.runs.inputs import INPUTS
-from simplenn_jax.runs.job import Job, make_job, recorded_settings
+from simplenn_jax.runs.job import Job, Sizing, make_job, recorded_settings
 from simplenn_jax.runs.kept_run import recorded_config
 from simplenn_jax.runs.run import Run
 from simplenn_jax.runs.start import labels_and_network, parts_of
@@ -58,7 +58,7 @@ def train_command(flags: Mapping[str, Any]) -> str:
     return shlex.join(["simplenn", "train", str(plain.get("data", "DATA")), *words])
 
 
-def size_rule(given: Mapping[str, Any]) -> Callable[[Model | None], SizeRule]:
+def size_rule(given: Mapping[str, Any]) -> Sizing:
     """For a pretrained model, or for a network that starts from nothing."""
     return lambda init: (
         functools.partial(size_within, init.net, budget_gflop(given, machine_speed())) if init else small_size

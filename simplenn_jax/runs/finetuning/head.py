@@ -3,6 +3,7 @@
 With a random head, the first steps would wreck the features in order to serve it.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,9 @@ _LEAST_SAMPLE, _PER_CLASS, _FOLDS = 256, 16, 5
 
 def head_sample(indices: np.ndarray) -> np.ndarray:
     """The places of all instances of a small set, or else of equally many from each class."""
-    # RandomState, because NumPy promises that its stream never changes.
-    order, classes = np.random.RandomState(0).permutation(len(indices)), np.unique(indices)
+    # RandomState, because NumPy promises that its stream never changes. No --seed is this large, so the
+    # sample is unrelated to any split.
+    order, classes = np.random.RandomState(2**31).permutation(len(indices)), np.unique(indices)
     if len(indices) <= 1.25 * _LEAST_SAMPLE:
         return np.arange(len(indices))
     each = max(_LEAST_SAMPLE // len(classes), _PER_CLASS if len(classes) < 32 else 4)
@@ -28,11 +30,15 @@ def fitted_head(features: np.ndarray, indices: np.ndarray, classes: int, loss: s
     import scipy.optimize  # Here, because it would slow every start.
     import scipy.special
 
-    x = np.pad(features.reshape(len(features), -1).astype(float), [(0, 0), (0, 1)], constant_values=1)
+    x = np.pad(
+        features.reshape(len(features), math.prod(features.shape[1:])).astype(float),
+        [(0, 0), (0, 1)],
+        constant_values=1,
+    )
     targets = np.eye(classes)[indices]
     if loss == "mse":
         w = x.T @ np.linalg.solve(x @ x.T + np.eye(len(x)) / 2, targets)
-        return Weights(w[:-1], w[-1])  # pyright: ignore[reportArgumentType]
+        return Weights(w[:-1], w[-1])
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         w = flat.reshape(-1, classes)

@@ -53,8 +53,8 @@ class _Tensors:
             self.take(f"{norm}.{part}") for part in ("weight", "bias", "running_mean", "running_var")
         ]
         return [
-            (Conv(kernel.shape[3], len(kernel), stride, len(kernel) // 2, bias=False), Weights(kernel, None)),  # pyright: ignore[reportArgumentType]
-            (BatchNorm(running=True), Normalisation(*statistics)),  # pyright: ignore[reportArgumentType]
+            (Conv(kernel.shape[3], len(kernel), stride, len(kernel) // 2, bias=False), Weights(kernel, None)),
+            (BatchNorm(running=True), Normalisation(*statistics)),
         ]
 
     def block(self, name: str, stride: int) -> Stack:
@@ -85,10 +85,10 @@ def build_resnet(
         ):
             stack += tensors.block(f"layer{stage}.{number}", 2 if stage > 1 and number == 0 else 1)
     if "fc.weight" in given:
-        head = Weights(np.ascontiguousarray(tensors.take("fc.weight", 2).T), tensors.take("fc.bias"))  # pyright: ignore[reportArgumentType]
+        head = Weights(np.ascontiguousarray(tensors.take("fc.weight", 2).T), tensors.take("fc.bias"))
     else:
         width = Network(shape, (*(layer for layer, _ in stack), GlobalAvgPool())).outputs
-        head = Weights(np.zeros((width, 2), np.float32), np.zeros(2, np.float32))  # pyright: ignore[reportArgumentType]
+        head = Weights(np.zeros((width, 2), np.float32), np.zeros(2, np.float32))
     layers, params = zip(*stack, (GlobalAvgPool(), ()), (Dense(len(head.bias)), head), strict=True)
     net, found = Network(shape, layers), by_path(params)
     wanted = by_path(param_shapes(net))

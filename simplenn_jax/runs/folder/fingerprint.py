@@ -24,7 +24,7 @@ def describe_arrays(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     digest = hashlib.sha256(repr([(a.shape, a.dtype.str) for a in (x, y)]).encode())
     for array in (x, y):
         for part in blocks(array):
-            digest.update(np.ascontiguousarray(array[part]))
+            digest.update(np.ascontiguousarray(array[part]).data)
     return {"sha256": digest.hexdigest(), "count": len(y), "source": None}
 
 

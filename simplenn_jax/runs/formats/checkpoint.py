@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.trees import by_path, replaced
@@ -11,7 +12,7 @@ from simplenn_jax.training.loop import Logbook, Loop
 
 
 def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _plain(state: Any) -> Any:

@@ -23,10 +23,10 @@ from simplenn_jax.models.protocol import Role
 
 
 class Normalisation(NamedTuple):
-    scale: Array | None  # None where the layer has no scale of its own.
-    bias: Array
-    mean: Array  # A running statistic, like `variance`.
-    variance: Array
+    scale: Any  # None where the layer has no scale of its own.
+    bias: Any
+    mean: Any  # A running statistic, like `variance`.
+    variance: Any
 
 
 @dataclasses.dataclass(frozen=True)
