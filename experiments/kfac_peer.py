@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import kfac_jax
 import numpy as np
 import optax
-from kfac_jax._src import tag_graph_matcher
+from kfac_jax._src import patches_second_moment, tag_graph_matcher
 
 import simplenn_jax as snn
 from simplenn_jax.base.compiling import call
@@ -32,6 +32,18 @@ def _evaluate_equation(equation: Any, values: list[Any]) -> list[Any]:
 
 # kfac-jax 0.0.8 expects the `get_bind_params` of JAX before 0.10.
 tag_graph_matcher.eval_jaxpr_eqn = _evaluate_equation
+
+
+def _patch_moments(
+    x: jax.Array, kernel_spatial_shape: Any, strides: Any, padding: Any, **_: Any
+) -> tuple[Any, Any]:
+    phi = snn.padding_and_phiZ(x, kernel_spatial_shape[0], strides[0], padding[0][0])
+    rows, shape = phi.reshape(-1, phi.shape[-1]), (*kernel_spatial_shape, x.shape[-1])
+    return (rows.T @ rows).reshape(*shape, *shape), rows.sum(0).reshape(shape)
+
+
+# Its own form of these sums is made of convolutions, which take seconds on CPU.
+patches_second_moment.patches_moments = _patch_moments
 
 
 def _forward(net: snn.Network, params: Any, x: jax.Array) -> jax.Array:

@@ -63,21 +63,9 @@ def show(runs: dict[str, dict[str, Any]]) -> None:
 def head(args: argparse.Namespace) -> None:
     """The first run compiles. The second has that cache, but no decoded images."""
     (train, test), cache, runs = args.paths, args.out / "cache", {}
+    flags = "--test", test, "--pretrained", RESNET, "--freeze", "all", "--resize", 224, 224, "--time_max", 900
     for name in ("ours, the first run", "ours, compiled"):
         shutil.rmtree(cache / "images", ignore_errors=True)
-        flags = (
-            "--test",
-            test,
-            "--pretrained",
-            RESNET,
-            "--freeze",
-            "all",
-            "--resize",
-            224,
-            224,
-            "--time_max",
-            900,
-        )
         runs[name] = ours("auto", train, cache, *flags)
     show(runs | {"the peer's head": peer(train, test, "head")})
 

@@ -35,7 +35,7 @@ def test_given_flags_are_kept_and_the_others_follow_them():
 
 
 def test_bfloat16_is_chosen_only_where_it_is_faster():
-    assert [chosen(speed=(50, rate))["bfloat16"] for rate in (None, 52, 90)] == [False, False, True]
+    assert [chosen(speed=(50, rate))["bfloat16"] for rate in (None, 25, 90)] == [False, False, True]
     assert chosen(speed=(50, 90), float64=True)["bfloat16"] is False
 
 

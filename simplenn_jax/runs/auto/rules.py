@@ -17,7 +17,7 @@ from simplenn_jax.solvers.solver import as_solver
 
 DEFAULT_SECONDS = 60.0
 # docs/auto.md gives the reason for each of these.
-_EFFICIENCY, _LEAST_GAIN = 0.5, 1.15
+_EFFICIENCY, _LEAST_GAIN = 0.5, 0.7
 _LEAST_IMAGES = dict(zip(SIZES, (0, 5_000, 10_000, 20_000, 45_000, 140_000, 1_000_000), strict=True))
 _MOST_EPOCHS, _LEAST_STEPS = 100, 300
 _SHIFT_EPOCHS, _F_SAMPLE = 8, 512
@@ -61,7 +61,11 @@ def precision(given: Mapping[str, Any], speed: Speed) -> Choice:
     gain = (speed.bfloat16 or 0) / speed.float32
     if speed.bfloat16 is None or given.get("float64"):
         return Choice("bfloat16", False, "this run has no hardware that multiplies in it")
-    return Choice("bfloat16", gain >= _LEAST_GAIN, f"its products run {gain:.2f} times as fast here")
+    return Choice(
+        "bfloat16",
+        gain >= _LEAST_GAIN,
+        f"the hardware has it, and a small trial runs at {gain:.0%} of float32's speed",
+    )
 
 
 def device_count(given: Mapping[str, Any]) -> int:
@@ -71,7 +75,7 @@ def device_count(given: Mapping[str, Any]) -> int:
 
 def budget_gflop(given: Mapping[str, Any], speed: Speed) -> float:
     rounded = given.get("bfloat16", precision(given, speed).value)
-    rate = speed.bfloat16 if rounded and speed.bfloat16 else speed.float32
+    rate = max(speed.float32, (speed.bfloat16 or 0) * rounded)
     return given.get("time_max", DEFAULT_SECONDS) * device_count(given) * rate
 
 
