@@ -1,6 +1,6 @@
 """A report on this machine's accelerator: is the result right, does it repeat, and how fast is it?
 
-It takes under ten minutes on a GPU. Its exit status is 1 if a check fails.
+It is meant to take under ten minutes on a GPU. Its exit status is 1 if a check fails.
 """
 
 import concurrent.futures

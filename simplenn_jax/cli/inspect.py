@@ -1,22 +1,13 @@
 """simplenn inspect"""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
 from simplenn_jax.base.errors import naming
-from simplenn_jax.cli.options import Json
+from simplenn_jax.cli.options import Json, Moved, RunFolder
 from simplenn_jax.cli.output import percent, say, say_json, tell
 from simplenn_jax.cli.session import configure_for
 
 
 def inspect(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
-    data: Annotated[str | None, typer.Option(help="The training data, if it has moved.")] = None,
-    val: Annotated[str | None, typer.Option(help="The validation data, if it has moved.")] = None,
-    test: Annotated[str | None, typer.Option(help="The test data, if it has moved.")] = None,
-    as_json: Json = False,
+    run: RunFolder, data: Moved = None, val: Moved = None, test: Moved = None, as_json: Json = False
 ) -> None:
     """Write a page on a run's probabilities, spectrum, evidence and suspect labels."""
     configure_for(None)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,8 @@ from simplenn_jax.cli.declared import FLAGS
 from simplenn_jax.runs.inputs import INPUTS
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
+Moved = Annotated[str | None, typer.Option(help="The new place of this part of the data, if it has moved.")]
 Data = Annotated[
     str | None,
     typer.Argument(

@@ -1,23 +1,16 @@
 """simplenn reproduce"""
 
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
 from simplenn_jax.base.options import read_flags
-from simplenn_jax.cli.options import Json
+from simplenn_jax.cli.options import Json, Moved, RunFolder
 from simplenn_jax.cli.output import say, say_json, tell
 from simplenn_jax.cli.session import configure_for, recorded_devices
 from simplenn_jax.runs.inputs import INPUTS
 
 
 def reproduce(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
-    data: Annotated[str | None, typer.Option(help="The training data, if it has moved.")] = None,
-    val: Annotated[str | None, typer.Option(help="The validation data, if it has moved.")] = None,
-    test: Annotated[str | None, typer.Option(help="The test data, if it has moved.")] = None,
-    as_json: Json = False,
+    run: RunFolder, data: Moved = None, val: Moved = None, test: Moved = None, as_json: Json = False
 ) -> None:
     """Repeat a run, and say whether its weights are identical. Exits with 1 if not."""
     configure_for(recorded_devices(run))

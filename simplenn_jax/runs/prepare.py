@@ -32,18 +32,7 @@ from simplenn_jax.training.settings import Settings
 _FITTED_VALUES = 2**21
 
 
-class Prepared(NamedTuple):
-    """It holds no host copy of the training images."""
-
-    loop: Loop
-    classifier: Model  # Its `params` are those of the first layers, which the loop does not run.
-    test: Arrays | None
-    config: dict[str, Any]
-    fitting_seconds: float  # Spent on the preprocessing, frozen layers and weights that are fitted.
-    start: Callable[[np.ndarray], tuple[PyTree, jax.Array]]  # For another run, on the rows of a mask.
-
-
-class _Start:
+class Start:
     """The first weights and the key, for a run on the rows of a mask. It holds no images."""
 
     params: PyTree
@@ -52,6 +41,17 @@ class _Start:
 
     def __call__(self, mask: np.ndarray) -> tuple[PyTree, jax.Array]:
         return self.head.fitted(self.params, mask) if self.head else self.params, self.key
+
+
+class Prepared(NamedTuple):
+    """It holds no host copy of the training images."""
+
+    loop: Loop
+    classifier: Model  # Its `params` are those of the first layers, which the loop does not run.
+    test: Arrays | None
+    config: dict[str, Any]
+    fitting_seconds: float  # Spent on the preprocessing, frozen layers and weights that are fitted.
+    start: Start
 
 
 def _keys(seed: int) -> tuple[jax.Array, jax.Array]:
@@ -152,7 +152,7 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
             restart.head = NewHead(place - depth, rows, x, indices[rows], settings.loss)
         return timed(restart, np.ones(len(indices), bool))
 
-    restart = _Start()
+    restart = Start()
     if depth:
         model = model if model.params else dataclasses.replace(model, params=jax.device_get(first_params()))
         training = job.features.of(model, settings, depth, images), indices

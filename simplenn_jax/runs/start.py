@@ -124,7 +124,7 @@ def _preprocessing(job: Job, data: Dataset) -> preprocessing.Preprocessing | Non
     if init and init.preprocessing and scale in (None, init.preprocessing.scale):
         init.preprocessing.check(data.images, "new training")
         return init.preprocessing
-    if init and scale is None and preprocessing.peak_of(data.images) <= 32:
+    if init and scale is None and preprocessing.default_scale(data.images) <= 1:
         notice("the initial model has no preprocessing, and takes these images as they are")
         return None
     return preprocessing.learn(data.images, scale, job.settings.channel_mean)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -15,6 +15,8 @@ from simplenn_jax.data.dataset import held_out_rows
 from simplenn_jax.data.preprocessing import Preprocessing
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.runs.classifier import scaling_of, scores_in_chunks
+from simplenn_jax.runs.finetuning.head import held_out_scores
+from simplenn_jax.runs.prepare import Start
 from simplenn_jax.solvers.status import Status
 from simplenn_jax.training.build import Arrays, build_loop
 from simplenn_jax.training.loop import Loop
@@ -50,10 +52,10 @@ def _some(rows: np.ndarray, most: int) -> np.ndarray:
 def unseen_scores(
     loop: Loop,
     preprocessing: Preprocessing | None,
-    start: Callable[[np.ndarray], tuple[PyTree, jax.Array]],
+    start: Start,
     observers: Sequence[Observer],
 ) -> Arrays:
-    """Scores and class indices. `start` gives the first weights and the key, from a mask of the rows."""
+    """Scores and class indices."""
     settings, objective, total = loop.settings, loop.objective, loop.data.total
 
     def scored(params: PyTree, data: Examples, rows: np.ndarray, most: int = _MOST_SCORED) -> Arrays:
@@ -73,6 +75,9 @@ def unseen_scores(
         or (loop.solver.unit == "epoch" and passes <= _FEW_EPOCHS and total >= _IN_SAMPLE)
     ):
         return scored(loop.logbook.best, loop.data, np.arange(total), _IN_SAMPLE)
+    if objective.anchor is not None and (head := start.head):  # A twin of a large network would take minutes.
+        classes = len(start.params[head.place].bias)
+        return held_out_scores(head.features, head.indices, classes, head.loss), head.indices
 
     notice(f"to calibrate without --val, a twin is trained on {share:.0%} of the data and scored on the rest")
     flags = {"steps": math.ceil(passes), "time_max": None, "f_sample": 64, "memory": None}

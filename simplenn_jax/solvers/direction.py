@@ -17,7 +17,7 @@ from simplenn_jax.models.sites import Anatomy
 from simplenn_jax.objective.execution import shared_out
 
 # docs/fast-newton.md gives the reason for each of these.
-SHARE, HEAD, VECTOR, TRAINED = 0.085, 0.5, 0.3, 0.1
+SHARE, HEAD, VECTOR, TRAINED = 0.085, 0.5, 0.3, 0.4
 # The quintic of Jordan et al. (2024). Three rounds bring singular values from 1/40 up to about 1.
 _QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 3
 _FULL_WIDTH, _BLOCK_WIDTH = 256, 128

@@ -179,7 +179,9 @@ class FastNewton(Solver):
             fall = jnp.abs(dot(gradient, d))
             slope = _smoothed(state.slope, fall)
             newton = jnp.where(curvature > 0, slope / curvature, 1)
-            length = jnp.minimum(_REACH * newton, jnp.where(bounded, 1, jnp.inf))
+            # Pretrained weights that already fit have much to lose and little to gain.
+            edge = 1 if objective.anchor is None else jnp.where(state.blank > f, jnp.abs(f / state.blank), 1)
+            length = jnp.minimum(_REACH * newton, jnp.where(bounded, edge, jnp.inf))
             # A saturated softmax has no curvature, but its loss cannot fall by more than it has left.
             length = jnp.minimum(length, jnp.where(f > 0, _FALL * f / fall, jnp.inf))
             length *= rate / (1 + state.damping)

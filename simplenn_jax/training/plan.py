@@ -40,9 +40,9 @@ class Plan(NamedTuple):
 
 def free_budget() -> int:
     """What this process may use in all on CPU, or one accelerator has."""
-    if jax.default_backend() == "cpu":
+    stats = None if jax.default_backend() == "cpu" else jax.local_devices()[0].memory_stats()
+    if not stats or not stats.get("bytes_limit"):  # Some accelerators and allocators keep no figures.
         return host_free() + psutil.Process().memory_info().rss
-    stats = jax.local_devices()[0].memory_stats()
     return stats["bytes_limit"] - stats["bytes_in_use"]
 
 

@@ -146,14 +146,14 @@ def test_frozen_layers_stay_and_the_rest_is_pulled_toward_the_published(tmp_path
         {"pretrained": tmp_path / "net", "freeze": freeze, "flip": flip},
     )
     solver = snn.SGD(lr=0.01, batch_size=16)
-    model = snn.train(data, None, solver, steps=4, C=1 / 2400, devices=1, **options)
+    model = snn.train(data, None, solver, steps=4, C=1 / 2400, devices=1, calibrate=True, **options)
     before, after = by_path(load_pretrained(str(tmp_path / "net")).params[:-1]), by_path(model.params)
     kernels = [path for path in before if path.endswith("kernel")]
     assert [bool((before[p] == after[p]).all()) for p in kernels] == [i < freeze for i in range(6)]
     assert all((before[p] == after[p]).all() for p in before if p.endswith(("mean", "variance")))
     # Each step halves the distance from the anchor, which for the head is zero.
     assert error([after[p] for p in before], list(before.values())) < 0.02
-    assert np.linalg.norm(model.params[-1].kernel) < 0.1
+    assert (np.linalg.norm(model.params[-1].kernel) < 0.1, model.calibration.sharpness > 0) == (True, True)
 
 
 def test_a_new_head_or_a_notice(cli, tmp_path):

@@ -12,6 +12,7 @@ from simplenn_jax.data.preprocessing import learn
 from simplenn_jax.runs.formats import storage
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, stripes
+from tests.data import formats
 from tests.objective.test_against_oracle import EVERY_LAYER
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -103,3 +104,25 @@ def test_an_exported_mat_of_format_version_1_opens():
 def test_a_run_folder_of_format_version_2_opens_and_resumes(cli, name):
     expected = open_and_resume(cli, VERSION_1.with_name("version_2"), name)
     assert error(flat(snn.load_model("run").params), np.array(expected["params_after_3"])) < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::simplenn_jax.InputWarning")
+def test_a_run_of_format_version_1_keeps_its_parts_and_its_reading(cli, tmp_path):
+    """Version 1 passed over a validation part, and over --pixel_order for images that were not flat rows."""
+    x, y = stripes()
+    np.savez("data.npz", x_train=x, y_train=y, x_val=x[:9], y_val=y[:9])
+    formats.pictures(tmp_path / "set" / "train", x, y)
+    formats.pictures(tmp_path / "set" / "valid", x[:9], y[:9])
+    wanted = json.loads((VERSION_1 / "expected.json").read_text())["sgd"]["params_after_3"]
+    for name in ("data.npz", "set"):
+        run = shutil.copytree(VERSION_1 / "sgd", tmp_path / f"run-{name}")
+        config = json.loads((run / "config.json").read_text())
+        config["data"]["data"]["source"] = {
+            "path": str(tmp_path / name),
+            "dim": [6, 6, 1],
+            "pixel_order": "column",
+        }
+        (run / "config.json").write_text(json.dumps(config))
+        status, _, err = cli("train", "--out", run, "--resume", "--epoch_max", 3)
+        assert status == 0, err
+        assert error(flat(snn.load_model(run).params), np.array(wanted)) < 1e-3

@@ -69,3 +69,17 @@ def test_running_statistics_fit_the_weights_and_a_bad_batch_is_survived(float32)
 def test_newton_is_refused():
     with pytest.raises(snn.InputError, match="FastNewton, SGD, Adam or Optax"):
         snn.stepper(snn.Objective(linear), snn.NewtonCG(), instances=5)
+
+
+def test_vmap_over_seeds_gives_each_seeds_own_run(float32):
+    (model, params, _), (x, y) = modules.wrapped("linen"), stripes(16)
+    stepper = snn.stepper(snn.Objective(model, group=4), snn.SGD(1e-3), instances=16)
+
+    def train(key):
+        state = stepper.init(params, key, x / 255, y)
+        return stepper.params(lax.scan(lambda state, _: stepper.step(state, x / 255, y), state, length=2)[0])
+
+    keys = jax.random.split(KEY)
+    both = jax.jit(jax.vmap(train))(keys)
+    first, second = (jax.tree.map(lambda leaf, i=i: leaf[i], both) for i in range(2))
+    assert error(second, jax.jit(train)(keys[1])) < 1e-5 < error(second, first)

@@ -25,6 +25,10 @@ def is_archive(path: Path) -> bool:
     return path.is_file() and inner_suffix(path) in (".zip", ".tar", ".tgz", ".tbz2", ".txz")
 
 
+def _link(name: str) -> InputError:
+    return InputError(f"its entry {name!r} is a link, which may lead outside it; unpack it yourself")
+
+
 def _members(file: IO[bytes], zipped: bool) -> Iterator[Member]:
     if zipped:
         archive = zipfile.ZipFile(file)
@@ -32,9 +36,7 @@ def _members(file: IO[bytes], zipped: bool) -> Iterator[Member]:
             if info.flag_bits & 1:
                 raise InputError("it is encrypted; unpack it yourself")
             if (info.external_attr >> 16) & 0o170000 == 0o120000:
-                raise InputError(
-                    f"its entry {info.filename!r} is a link, which may lead outside it; unpack it yourself"
-                )
+                raise _link(info.filename)
             yield (
                 info.filename,
                 info.file_size,
@@ -44,9 +46,7 @@ def _members(file: IO[bytes], zipped: bool) -> Iterator[Member]:
     with tarfile.open(fileobj=file) as tar:
         for member in tar:
             if not (member.isfile() or member.isdir()):
-                raise InputError(
-                    f"its entry {member.name!r} is a link, which may lead outside it; unpack it yourself"
-                )
+                raise _link(member.name)
             yield (
                 member.name,
                 member.size,

@@ -17,7 +17,7 @@ from simplenn_jax.data.images import Dim, check_dim
 from simplenn_jax.data.labels import from_text
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers import folders, listing
-from simplenn_jax.data.readers.decoding import Header, header_of, pixels_of
+from simplenn_jax.data.readers.decoding import Header, header_of, is_picture, pixels_of
 from simplenn_jax.data.readers.folders import Place
 from simplenn_jax.data.readers.raw import Choices, Raw, with_parts
 from simplenn_jax.data.store import decoded, refuse_all
@@ -87,7 +87,7 @@ def _doubt_folders(
 
 def _layout(path: Path, choices: Choices) -> tuple[Path, Layout]:
     """`path` is a folder, a table of its files, or one image."""
-    if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+    if path.is_file() and is_picture(path):
         return path.parent, {"train": ([(path.name,)], None)}
     root = path if path.is_dir() else path.parent
     images, tables, skipped = folders.contents_of(root)

@@ -17,7 +17,7 @@ from simplenn_jax.models.network.layers.residual import Residual
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.runs.auto.rules import Choice, images_within
 from simplenn_jax.runs.auto.symmetry import mirroring_suits
-from simplenn_jax.runs.finetuning.head import head_sample, held_out_accuracy
+from simplenn_jax.runs.finetuning.head import head_sample, held_out_scores
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.start import parts_of, starting_model
 
@@ -60,7 +60,10 @@ def _depth(job: Job, gflop: float) -> Choice:
     if not (affordable := [start for start in starts if steps(start) >= _LEAST_STEPS]):
         return Choice("freeze", "all", "the time allows no more than the head")
     features = job.features.of(model, job.settings, place, data.images, rows)
-    accuracy = held_out_accuracy(features, indices[rows], len(model.labels))
+    accuracy = np.mean(
+        held_out_scores(features, indices[rows], len(model.labels), "cross-entropy").argmax(1)
+        == indices[rows]
+    )
     if accuracy >= _GOOD_ENOUGH:
         return Choice(
             "freeze", "all", f"the head alone gets {accuracy:.0%} of held-out training images right"

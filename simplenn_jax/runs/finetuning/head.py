@@ -68,11 +68,11 @@ class NewHead(NamedTuple):
         )
 
 
-def held_out_accuracy(features: np.ndarray, indices: np.ndarray, classes: int) -> float:
+def held_out_scores(features: np.ndarray, indices: np.ndarray, classes: int, loss: str) -> np.ndarray:
     """Of such a head, by cross-validation."""
     x, folds = features.reshape(len(features), -1), np.argsort(np.argsort(indices, kind="stable")) % _FOLDS
-    right = 0
+    z = np.empty((len(x), classes))
     for held in (folds == fold for fold in range(_FOLDS)):
-        kernel, bias = fitted_head(x[~held], indices[~held], classes, "cross-entropy")
-        right += int(np.sum(np.argmax(x[held] @ kernel + bias, 1) == indices[held]))
-    return right / len(x)
+        kernel, bias = fitted_head(x[~held], indices[~held], classes, loss)
+        z[held] = x[held] @ kernel + bias
+    return z
