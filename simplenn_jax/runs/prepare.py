@@ -94,7 +94,9 @@ def _objective(settings: Settings, net: Network, model: Model, depth: int, indic
     if settings.balance:
         weights = len(indices) / np.count_nonzero(counts) / np.where(counts, counts, len(indices))
         objective = dataclasses.replace(objective, class_weights=weights.astype(settings.dtype))
-    if settings.pretrained and freezing.weighted_layers(model.net.layers[depth:]) > 1:
+    if freezing.weighted_layers(net.layers) == 1 and depth:  # Rounding a head's products gains no time.
+        objective = dataclasses.replace(objective, bfloat16=False)
+    elif settings.pretrained:
         objective = dataclasses.replace(objective, anchor=model.params[depth:])  # Its head is still zero.
     return objective
 

@@ -64,6 +64,9 @@ def unseen_scores(
 
     if loop.val is not None:
         return scored(loop.logbook.best, loop.val, np.arange(loop.val.total))
+    if objective.anchor is not None and (head := start.head):  # A twin of a large network would take minutes.
+        classes = len(start.params[head.place].bias)
+        return held_out_scores(head.features, head.indices, classes, head.loss), head.indices
     passes = loop.solver.position(loop.state, total)
     labels = np.asarray(multihost_utils.process_allgather(loop.data.y, tiled=True))[:total]
     horizon = settings.flags().get("horizon")
@@ -75,9 +78,6 @@ def unseen_scores(
         or (loop.solver.unit == "epoch" and passes <= _FEW_EPOCHS and total >= _IN_SAMPLE)
     ):
         return scored(loop.logbook.best, loop.data, np.arange(total), _IN_SAMPLE)
-    if objective.anchor is not None and (head := start.head):  # A twin of a large network would take minutes.
-        classes = len(start.params[head.place].bias)
-        return held_out_scores(head.features, head.indices, classes, head.loss), head.indices
 
     notice(f"to calibrate without --val, a twin is trained on {share:.0%} of the data and scored on the rest")
     flags = {"steps": math.ceil(passes), "time_max": None, "f_sample": 64, "memory": None}

@@ -1,6 +1,5 @@
 """`auto`'s rules for a pretrained network: the size of the images, and how much of the network to train."""
 
-import dataclasses
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,11 +18,11 @@ from simplenn_jax.runs.auto.rules import Choice, images_within
 from simplenn_jax.runs.auto.symmetry import mirroring_suits
 from simplenn_jax.runs.finetuning.head import head_sample, held_out_scores
 from simplenn_jax.runs.job import Job
-from simplenn_jax.runs.start import parts_of, starting_model
+from simplenn_jax.runs.start import labels_and_network, parts_of, starting_model
 
 # docs/photos.md gives the reason for each of these.
 _STRIDE, _LEAST_SIDE, _MOST_ENLARGEMENT = 32, 64, 3
-_GOOD_ENOUGH, _LEAST_STEPS, _BATCH = 0.9, 30, 32
+_GOOD_ENOUGH, _FEW_IMAGES, _LEAST_STEPS, _BATCH = 0.9, 500, 30, 32
 _NEWTON_PRODUCTS = 2e8
 
 
@@ -43,47 +42,48 @@ def size_within(net: Network, gflop: float, sizes: Sequence[Size]) -> Size:
     return side, side * columns // rows
 
 
-def _depth(job: Job, gflop: float) -> Choice:
-    """The head is fitted first. Its accuracy tells whether more could help, and the budget how much more."""
+def _head_accuracy(job: Job) -> float:
+    """Of the new head alone, on training images that it was not fitted to."""
     data = parts_of(job)[0].train
     model = starting_model(job, data)
-    net, indices = model.net, class_indices(required_labels(data), model.labels, "training")
-    rows, place = head_sample(indices), freezing.head_place(net)
+    rows = head_sample(indices := class_indices(required_labels(data), model.labels, "training"))
+    features = job.features.of(model, job.settings, freezing.head_place(model.net), data.images, rows)
+    z = held_out_scores(features, indices[rows], len(model.labels), "cross-entropy")
+    return float(np.mean(z.argmax(1) == indices[rows]))
+
+
+def _depth(job: Job, gflop: float) -> Choice:
+    """The head is fitted first. Its accuracy tells whether more could help, and the budget how much more."""
+    net = labels_and_network(job)[1]
+    sample = len(head_sample(np.unique(required_labels(job.data), return_inverse=True)[1]))
     once = 1 / (3 * images_within(net, gflop))  # The share of the budget that one image's features take.
     starts = [0, *(i for i, layer in enumerate(net.layers) if isinstance(layer, Residual) and layer.shortcut)]
 
     def steps(start: int) -> float:
-        rest = freezing.back(net, start)
-        before = len(data) * (once - 1 / (3 * images_within(rest, gflop)))
-        return (1 - len(rows) * once - before) * images_within(rest, gflop) / _BATCH
+        trained = images_within(freezing.back(net, start), gflop)
+        return (1 - sample * once - len(job.data) * (once - 1 / (3 * trained))) * trained / _BATCH
 
-    if not (affordable := [start for start in starts if steps(start) >= _LEAST_STEPS]):
+    if (start := next((start for start in starts if steps(start) >= _LEAST_STEPS), None)) is None:
         return Choice("freeze", "all", "the time allows no more than the head")
-    features = job.features.of(model, job.settings, place, data.images, rows)
-    accuracy = np.mean(
-        held_out_scores(features, indices[rows], len(model.labels), "cross-entropy").argmax(1)
-        == indices[rows]
-    )
+    accuracy = _head_accuracy(job)
+    reason = f"the head alone gets {accuracy:.0%} of held-out training images right"
     if accuracy >= _GOOD_ENOUGH:
-        return Choice(
-            "freeze", "all", f"the head alone gets {accuracy:.0%} of held-out training images right"
-        )
-    reason = f"the head alone gets {accuracy:.0%} right, and time for {steps(affordable[0]):.0f} steps"
-    return Choice("freeze", freezing.weighted_layers(net.layers[: affordable[0]]), reason)
+        return Choice("freeze", "all", reason)
+    return Choice(
+        "freeze", freezing.weighted_layers(net.layers[:start]), f"{reason}, and there is time for more"
+    )
 
 
 def finetuning_rules(job: Job, classes: int, values: Mapping[str, Any], gflop: float) -> Iterator[Choice]:
     assert job.init is not None
+    job = job.with_flags(bfloat16=values["bfloat16"])
     yield Choice("C", 1.0, "a light pull toward the pretrained weights")
     if "freeze" not in values:
-        yield _depth(
-            dataclasses.replace(job, settings=job.settings.with_flags({"bfloat16": values["bfloat16"]})),
-            gflop,
-        )
-    freeze = job.settings.with_flags({"freeze": values["freeze"]}).freeze
-    width = job.init.net.shapes[freezing.head_place(job.init.net)][0]
+        yield _depth(job, gflop)
+    freeze, net = job.settings.with_flags({"freeze": values["freeze"]}).freeze, labels_and_network(job)[1]
+    products = len(job.data) * classes * net.shapes[freezing.head_place(net)][0]
     augments = any(values.get(flag) for flag in ("flip", "shift", "mirror"))
-    if freeze == "all" and not augments and len(job.data) * classes * width <= _NEWTON_PRODUCTS:
+    if freeze == "all" and not augments and products <= _NEWTON_PRODUCTS:
         yield Choice("solver", "newton", "the head is a small convex problem, which it solves exactly")
     else:
         yield Choice("solver", "fast-newton", "it needs no tuning")
@@ -95,5 +95,7 @@ def finetuning_rules(job: Job, classes: int, values: Mapping[str, Any], gflop: f
     elif values["solver"] == "fast-newton" and freeze != "all":
         yield Choice("first_batch", _BATCH, "a large network takes few steps in the time")
         yield Choice("f_sample", 2 * _BATCH, "the exact f would take a third of each epoch")
+        if len(job.data) < _FEW_IMAGES and _head_accuracy(job) >= _GOOD_ENOUGH:
+            yield Choice("epoch_max", 1, "the head alone does well, and more would memorise so few images")
     if freeze == 0 and "flip" not in values:
-        yield Choice("flip", *mirroring_suits(job.data.images, np.asarray(job.data.labels)))
+        yield Choice("flip", *mirroring_suits(job.data.images, required_labels(job.data)))
