@@ -1,5 +1,6 @@
 """Class labels as people store them, and their indices."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,10 @@ def clean_labels(labels: Any) -> np.ndarray:
     return y.astype(np.int64) if y.dtype.kind in "iuf" else y
 
 
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .,;")
+
+
 def classes_of(labels: np.ndarray) -> np.ndarray:
     classes = np.unique(labels)
     if len(classes) < 2:
@@ -51,17 +56,24 @@ def classes_of(labels: np.ndarray) -> np.ndarray:
     spellings: dict[str, str] = {}
     for name in classes.tolist() if classes.dtype.kind == "U" else ():
         # Single letters are left alone, because the classes of an alphabet do differ in case.
-        if len(name) > 1 and (other := spellings.setdefault(name.strip().casefold(), name)) != name:
-            warn(f"the labels {other!r} and {name!r} count as two classes; if they are one, spell them alike")
+        if len(name) > 1 and (other := spellings.setdefault(_loosely(name), name)) != name:
+            warn(f"the labels {other!a} and {name!a} count as two classes; if they are one, spell them alike")
     return classes
 
 
 def class_indices(labels: np.ndarray, classes: np.ndarray, part: str) -> np.ndarray:
     """Each label's place among `classes`, or -1, with a warning, for one that is not there."""
     as_text = "U" in (labels.dtype.kind, classes.dtype.kind)
-    place = {str(c) if as_text else c: index for index, c in enumerate(classes.tolist())}
+
+    def key(label: Any) -> Any:
+        # macOS writes an accent in a folder's name apart from its letter.
+        return unicodedata.normalize("NFC", str(label)) if as_text else label
+
+    place = {key(c): i for i, c in enumerate(classes.tolist())} | {
+        c: i for i, c in enumerate(classes.tolist())
+    }
     present, inverse = np.unique(labels, return_inverse=True)
-    found = np.array([place.get(str(c) if as_text else c, -1) for c in present.tolist()], np.int32)
+    found = np.array([place.get(c, place.get(key(c), -1)) for c in present.tolist()], np.int32)
     if (found < 0).any():
         unknown = ", ".join(map(repr, present[found < 0][:10].tolist()))
         warn(f"the {part} data has labels that training lacks, and they count as wrong: {unknown}")

@@ -37,7 +37,7 @@ def _reliability(found: Inspection, axis: Any) -> None:
     for name, curve in found.reliabilities.items():
         (line,) = axis.plot(curve.confidences, curve.accuracies, label=name)
         sizes = 6 + 300 * curve.counts / curve.counts.sum()
-        axis.scatter(curve.confidences, curve.accuracies, sizes, line.get_color(), clip_on=False)
+        axis.scatter(curve.confidences, curve.accuracies, sizes, color=line.get_color(), clip_on=False)
     axis.set(
         xlabel="probability of the predicted class", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1)
     )

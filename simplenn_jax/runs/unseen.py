@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import numpy as np
@@ -13,6 +14,8 @@ from simplenn_jax.base.mapped import collected, in_blocks
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.data.dataset import held_out_rows
 from simplenn_jax.data.preprocessing import Preprocessing
+from simplenn_jax.models.network.freezing import weighted_layers
+from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.runs.classifier import scaling_of, scores_in_chunks
 from simplenn_jax.runs.finetuning.head import held_out_scores
@@ -25,6 +28,7 @@ from simplenn_jax.training.observers import Observer
 # docs/curvature.md gives the reason for each of these.
 _MOST_SCORED, _IN_SAMPLE, _FEW_EPOCHS = 5000, 2048, 3
 _SHARE, _BUDGETED_SHARE, _LEAST_BUDGETED = 0.8, 1 / 3, 600
+_ENOUGH, _MOST_TWINS = 400, 8
 
 
 def _rows(data: Examples, rows: np.ndarray) -> Arrays:
@@ -57,10 +61,11 @@ def unseen_scores(
 ) -> Arrays:
     """Scores and class indices."""
     settings, objective, total = loop.settings, loop.objective, loop.data.total
+    net = cast(Network, objective.model)
 
     def scored(params: PyTree, data: Examples, rows: np.ndarray, most: int = _MOST_SCORED) -> Arrays:
         x, y = _rows(data, _some(rows, most))
-        return scores_in_chunks(objective.model, params, x, preprocessing, mirror=objective.mirror), y  # pyright: ignore[reportArgumentType]
+        return scores_in_chunks(net, params, x, preprocessing, mirror=objective.mirror), y
 
     if loop.val is not None:
         return scored(loop.logbook.best, loop.val, np.arange(loop.val.total))
@@ -82,14 +87,24 @@ def unseen_scores(
     notice(f"to calibrate without --val, a twin is trained on {share:.0%} of the data and scored on the rest")
     flags = {"steps": math.ceil(passes), "time_max": None, "f_sample": 64, "memory": None}
     flags |= {"horizon": math.ceil(horizon * share)} if horizon else {}
-    twin = build_loop(
-        settings.with_flags(flags | {"solver": settings.solver}),
-        dataclasses.replace(objective, C=objective.C / share),  # The same weight decay.
-        loop.logbook.best,
-        lambda: start(~held),
-        _rows(loop.data, np.flatnonzero(~held)),
-        scaling=scaling_of(preprocessing, settings.dtype),
+
+    def twins_scores(held: np.ndarray) -> Arrays:
+        twin = build_loop(
+            settings.with_flags(flags | {"solver": settings.solver}),
+            dataclasses.replace(objective, C=objective.C / share),  # The same weight decay.
+            loop.logbook.best,
+            lambda: start(~held),
+            _rows(loop.data, np.flatnonzero(~held)),
+            scaling=scaling_of(preprocessing, settings.dtype),
+        )
+        if twin.run(observers) == Status.INTERRUPTED:
+            raise KeyboardInterrupt
+        return scored(jax.device_get(twin.current_params()), loop.data, np.flatnonzero(held))
+
+    # A head alone trains in a moment, so a small set can afford twins on further splits.
+    repeats = min(math.ceil(_ENOUGH / held.sum()), _MOST_TWINS) if weighted_layers(net.layers) == 1 else 1
+    z, y = zip(
+        *(twins_scores(held_out_rows(labels, 1 - share, settings.seed + i)) for i in range(repeats)),
+        strict=True,
     )
-    if twin.run(observers) == Status.INTERRUPTED:
-        raise KeyboardInterrupt
-    return scored(jax.device_get(twin.current_params()), loop.data, np.flatnonzero(held))
+    return np.concatenate(z), np.concatenate(y)

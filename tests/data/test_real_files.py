@@ -13,6 +13,7 @@ import scipy.io
 
 import simplenn_jax as snn
 from simplenn_jax.data.dataset import sha256
+from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.data.readers.parts import part_named
 from tests.cases import stripes
 from tests.data import formats
@@ -197,3 +198,13 @@ def test_an_archive_stays_within_the_cache_and_the_limits(tmp_path, monkeypatch,
         with pytest.raises(snn.InputError, match=message):
             snn.load_dataset(tmp_path / path)
     assert list(tmp_path.rglob("*.png")) == []
+
+
+@pytest.mark.parametrize("twin", ["ÉLM", "élm.", "e\u0301lm", "é\uff4cm"])
+def test_two_spellings_of_one_label_get_a_warning(twin):
+    with pytest.warns(snn.InputWarning, match="two classes"):
+        classes_of(np.array(["élm", "oak", twin]))
+
+
+def test_an_accent_matches_in_either_unicode_form():
+    assert class_indices(np.array(["e\u0301lm", "oak"]), np.array(["oak", "élm"]), "test").tolist() == [1, 0]

@@ -82,7 +82,9 @@ def as_torch_computes(tensors, images):
             y = layer(
                 y.clip(0), f"{name}.conv{number}", f"{name}.bn{number}", stride if number == count - 1 else 1
             )
-        x = (y + (layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride > 1 else x)).clip(0)
+        if f"{name}.downsample.0.weight" in tensors:
+            x = layer(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+        x = (y + x).clip(0)
     return x.mean((2, 3)) @ tensors["fc.weight"].T + tensors["fc.bias"]
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -26,12 +27,13 @@ class _Finder:
     def __init__(self, places: Sequence[Place]) -> None:
         self._places: dict[Place, Place | None] = {}
         for place in places:
-            for name in {place[-1], os.path.splitext(place[-1])[0]}:
-                for key in ((*place[start:-1], name) for start in range(len(place))):
+            *folders, file = (unicodedata.normalize("NFC", name) for name in place)
+            for name in {file, os.path.splitext(file)[0]}:
+                for key in ((*folders[start:], name) for start in range(len(place))):
                     self._places[key] = None if key in self._places else place
 
     def __call__(self, cell: str) -> Place | None:
-        names = PureWindowsPath(cell.strip()).parts  # It knows both kinds of slash.
+        names = PureWindowsPath(unicodedata.normalize("NFC", cell.strip())).parts  # Both kinds of slash.
         return next(filter(None, (self._places.get(names[start:]) for start in range(len(names)))), None)
 
 

@@ -1,6 +1,7 @@
 """The names by which people mark a training, a validation and a test part."""
 
 import re
+import unicodedata
 
 PARTS = ("train", "val", "test")
 _WORDS = {"train": "train(ing)?", "val": "val(id(ation)?)?|dev", "test": "test(ing)?"}
@@ -10,7 +11,10 @@ ANY_PART = "|".join(_WORDS.values())
 
 def part_named(name: str) -> str | None:
     """For names such as Train, seg_test, Xvalid, training_set or PublicTest."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = [
+        word.lower()
+        for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", unicodedata.normalize("NFKC", name))
+    ]
     found = [
         part
         for part, pattern in _WORDS.items()
