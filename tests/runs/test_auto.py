@@ -62,6 +62,7 @@ def test_auto_trains_says_why_and_gives_a_command_that_repeats_it(cli, tmp_path)
         "--net",
         "Swift0",
         "--no_flip",
+        "--no_calibrate",
         "--epoch_max",
         25,
         "--devices",
@@ -90,7 +91,7 @@ def test_auto_stops_early_keeps_its_budget_and_ignores_the_test_part(float32, tm
     data = snn.Dataset(*stripes(), test=snn.Dataset(*stripes(30, seed=1)))
     ample = snn.auto(data, 1e4, net=TINY, out=tmp_path)
     assert (ample.result["steps"], ample.accuracy(data.test) > 0.9) == (rules.most_steps(61, 64), True)
-    without = snn.auto(snn.Dataset(*stripes()), 1e4, net=TINY)
+    without = snn.auto(snn.Dataset(*stripes()), 1e4, net=TINY, calibrate=False)
     assert without.result["params_sha256"] == ample.result["params_sha256"]
     assert (
         snn.auto(data, 1e4, out=tmp_path, resume=True).result["params_sha256"]

@@ -12,8 +12,11 @@ from jax import lax
 import simplenn_jax as snn
 from simplenn_jax.base.trees import by_path
 from simplenn_jax.data.dataset import held_out_rows
+from simplenn_jax.runs.auto import finetuning
 from simplenn_jax.runs.finetuning.head import head_sample
 from simplenn_jax.runs.finetuning.pretrained import load_pretrained
+from simplenn_jax.runs.job import make_job
+from simplenn_jax.training.settings import Settings
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, spawn, stripes, tiny_problem
 from tests.data import formats
@@ -249,3 +252,14 @@ def test_the_sample_for_a_new_head_is_unrelated_to_a_split():
     rows = head_sample(labels)
     assert np.bincount(labels[rows]).tolist() == [25] * 10
     assert 0.1 < held_out_rows(labels, 0.2, 0)[rows].mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    ("gflop", "accuracy", "freeze"), [(1e-5, 0.5, "all"), (1e3, 0.95, "all"), (1e3, 0.5, 0)]
+)
+def test_auto_goes_deeper_only_where_the_time_allows_and_the_head_falls_short(
+    tmp_path, photos, monkeypatch, gflop, accuracy, freeze
+):
+    monkeypatch.setattr(finetuning, "_head_accuracy", lambda job: accuracy)
+    job = make_job(snn.Dataset(*stripes(48)), None, Settings(pretrained=tmp_path / "net"))
+    assert finetuning._depth(job, gflop).value == freeze
