@@ -107,16 +107,13 @@ class Posterior:
 
     def log_evidence(self, C: float | None = None) -> float:
         """log p(y | weights) - |weights|^2 / (2 C) - (P / 2) log C - (1 / 2) log det H, at these weights."""
-        C = self.C if C is None else np.asarray(C).item()
-        check_real("C", C, "(0, inf]")
-        fit = -self._loss
-        if self.noise:
-            fit = fit / (2 * self.noise) - self._targets / 2 * math.log(2 * math.pi * self.noise)
-        return (
-            fit
-            - self._squares / (2 * C)
-            - float(np.log1p(C * self._eigenvalues[self._eigenvalues > 0]).sum()) / 2
-        )
+        prior: float = self.C if C is None else np.asarray(C).item()
+        check_real("C", prior, "(0, inf]")
+        fit, noise = -self._loss, self.noise
+        if noise is not None:
+            fit = fit / (2 * noise) - self._targets / 2 * math.log(2 * math.pi * noise)
+        values = self._eigenvalues[self._eigenvalues > 0]
+        return fit - self._squares / (2 * prior) - float(np.log1p(prior * values).sum()) / 2
 
     @functools.cached_property
     def best_C(self) -> float:
