@@ -163,11 +163,12 @@ def matmul(a: Array, b: Array, bfloat16: bool, turned: bool = False) -> Array:
 def transposed(rows: Array) -> Array:
     """`rows.mT` in memory, because XLA's fast products take no transposed left operand."""
     # Between barriers the transpose is only a change of layout, and XLA then has a fast copy for it.
-    columns = _barrier(_barrier(rows).mT)
     if rows.dtype != jnp.bfloat16:
-        return columns
+        return _barrier(_barrier(rows).mT)
+    # Small arrays need the barriers too: XLA would fold the transpose into a product that it cannot run.
+    columns = lax.optimization_barrier(lax.optimization_barrier(rows).mT)
     # XLA multiplies in float32 if it sees that layout on an operand, so the copy is asked for here.
-    return _barrier(with_layout_constraint(columns, Layout(tuple(range(rows.ndim)))))
+    return lax.optimization_barrier(with_layout_constraint(columns, Layout(tuple(range(rows.ndim)))))
 
 
 _product = Primitive("batched_product")
