@@ -165,7 +165,6 @@ def transposed(rows: Array) -> Array:
     # Between barriers the transpose is only a change of layout, and XLA then has a fast copy for it.
     if rows.dtype != jnp.bfloat16:
         return _barrier(_barrier(rows).mT)
-    # Small arrays need the barriers too: XLA would fold the transpose into a product that it cannot run.
     columns = lax.optimization_barrier(lax.optimization_barrier(rows).mT)
     # XLA multiplies in float32 if it sees that layout on an operand, so the copy is asked for here.
     return lax.optimization_barrier(with_layout_constraint(columns, Layout(tuple(range(rows.ndim)))))

@@ -48,7 +48,8 @@ def _kernel_gradient(x: Array, dy: Array, *, padding: int) -> Array:
     """From the narrower one's patches. The forward pass has made those of x, and the backward pass dy's."""
     size = x.shape[1] + 2 * padding - dy.shape[1] + 1
     if x.shape[3] < dy.shape[3]:
-        turned = _correlations(x, size, padding, dy)
+        # Without a barrier, XLA folds a small result's transpose into the product, and cannot run that.
+        turned = lax.optimization_barrier(_correlations(x, size, padding, dy))
         return transposed(turned.reshape(len(turned), -1)).reshape(*turned.shape[1:], -1)
     return _correlations(dy, size, size - 1 - padding, x)[:, ::-1, ::-1].transpose(1, 2, 0, 3)
 
