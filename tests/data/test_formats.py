@@ -147,7 +147,7 @@ junk = st.binary(max_size=3) | st.text(':,;"\n\r #-e.9', max_size=3).map(str.enc
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@hypothesis.settings(max_examples=80)
+@hypothesis.settings(max_examples=120)
 @hypothesis.given(
     st.lists(st.tuples(st.integers(0, 20) | st.integers(0, 900), st.integers(0, 3), junk), max_size=3)
 )
