@@ -83,6 +83,12 @@ def held_out_rows(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
     return held
 
 
+def some_rows(count: int, most: int) -> np.ndarray:
+    """Up to `most` of `count` places, in order, and always the same ones."""
+    # RandomState, because NumPy promises that its stream never changes.
+    return np.sort(np.random.RandomState(0).permutation(count)[:most])
+
+
 def required_labels(data: Dataset) -> np.ndarray:
     if data.labels is None:
         raise InputError("the data has no labels")

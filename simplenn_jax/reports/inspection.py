@@ -13,7 +13,7 @@ from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.mapped import gathered
 from simplenn_jax.curvature.laplace import posterior_over
 from simplenn_jax.curvature.spectrum import spectrum_over
-from simplenn_jax.data.dataset import Dataset, held_out_rows, required_labels
+from simplenn_jax.data.dataset import Dataset, held_out_rows, required_labels, some_rows
 from simplenn_jax.data.labels import class_indices
 from simplenn_jax.objective.examples import evenly
 from simplenn_jax.objective.execution import replicate
@@ -113,11 +113,7 @@ def inspect_run(folder: Path, flags: Mapping[str, str], tell: Callable[[str], No
     named: dict[str, Dataset | None] = {"test": parts.test, "validation": parts.val, "training": parts.train}
     scored_on, scored = next((name, part) for name, part in named.items() if part is not None)
     tell(f"[3/4] the probabilities, on the {scored_on} data")
-    scored = (
-        scored
-        if len(scored) <= _MOST_SCORED
-        else scored[np.sort(np.random.RandomState(0).permutation(len(scored))[:_MOST_SCORED])]
-    )
+    scored = scored if len(scored) <= _MOST_SCORED else scored[some_rows(len(scored), _MOST_SCORED)]
     z, indices = model.scores(scored), class_indices(required_labels(scored), model.labels, scored_on)
     curves = {"plain softmax": reliability(softmax(z), indices)}
     curves |= {"calibrated": reliability(model.probabilities(z), indices)} if model.calibration else {}

@@ -81,18 +81,9 @@ def given_parts(
     return None if isinstance(val, str) else val, job.test or own("test", "test", job.data.test)
 
 
-def parts_of(job: Job, recorded: Mapping[str, Any] | None = None) -> tuple[Parts, dict[str, Any]]:
-    """With their description for config.json, which is of the data as it was given."""
-    data, (val, test), shape = job.data, given_parts(job, recorded), input_shape(job)
-    entries = {
-        "data": describe_data(data),
-        "val": None,
-        "test": test and describe_data(test) | {"own": not job.test},
-    }
-    if isinstance(val, Dataset):
-        entries["val"] = describe_data(val) | {"own": val is data.val}
-    elif val is not None:
-        entries["val"] = {"share": float(val)}
+def _final_parts(job: Job, val: Dataset | float | None, test: Dataset | None) -> Parts:
+    data, shape = job.data, input_shape(job)
+    if not isinstance(val, Dataset | None):
         data, val = data.split(val, job.settings.seed)
     resizes = job.settings.resize or job.settings.pretrained or shape != data.dim
 
@@ -101,9 +92,27 @@ def parts_of(job: Job, recorded: Mapping[str, Any] | None = None) -> tuple[Parts
             raise InputError(f"the {name} images have shape {part.dim}, but the training images {shape}")
         return part if part.dim == shape else Dataset(resized(part.images, shape), part.labels, source={})
 
-    return Parts(
-        final(data, "training"), val and final(val, "validation"), test and final(test, "test")
-    ), entries
+    return Parts(final(data, "training"), val and final(val, "validation"), test and final(test, "test"))
+
+
+def training_part(job: Job) -> Dataset:
+    """That of `parts_of`, without hashing the data."""
+    return _final_parts(job, *given_parts(job)).train
+
+
+def parts_of(job: Job, recorded: Mapping[str, Any] | None = None) -> tuple[Parts, dict[str, Any]]:
+    """With their description for config.json, which is of the data as it was given."""
+    val, test = given_parts(job, recorded)
+    entries = {
+        "data": describe_data(job.data),
+        "val": None,
+        "test": test and describe_data(test) | {"own": not job.test},
+    }
+    if isinstance(val, Dataset):
+        entries["val"] = describe_data(val) | {"own": val is job.data.val}
+    elif val is not None:
+        entries["val"] = {"share": float(val)}
+    return _final_parts(job, val, test), entries
 
 
 def _preprocessing(job: Job, data: Dataset) -> preprocessing.Preprocessing | None:

@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 from simplenn_jax.base.errors import notice
 from simplenn_jax.base.mapped import collected, in_blocks
 from simplenn_jax.base.trees import PyTree
-from simplenn_jax.data.dataset import held_out_rows
+from simplenn_jax.data.dataset import held_out_rows, some_rows
 from simplenn_jax.data.preprocessing import Preprocessing
 from simplenn_jax.models.network.freezing import weighted_layers
 from simplenn_jax.models.network.network import Network
@@ -49,10 +49,6 @@ def _rows(data: Examples, rows: np.ndarray) -> Arrays:
     return x, labels
 
 
-def _some(rows: np.ndarray, most: int) -> np.ndarray:
-    return np.sort(np.random.RandomState(0).permutation(rows)[:most])
-
-
 def unseen_scores(
     loop: Loop,
     preprocessing: Preprocessing | None,
@@ -64,7 +60,7 @@ def unseen_scores(
     net = cast(Network, objective.model)
 
     def scored(params: PyTree, data: Examples, rows: np.ndarray, most: int = _MOST_SCORED) -> Arrays:
-        x, y = _rows(data, _some(rows, most))
+        x, y = _rows(data, rows[some_rows(len(rows), most)])
         return scores_in_chunks(net, params, x, preprocessing, mirror=objective.mirror), y
 
     if loop.val is not None:

@@ -99,9 +99,8 @@ class Discovered(Predictor):
             and path is not None
             and all(other.operation == operation for other in self.sites if path in other.paths)
         }
-        self.measured = [
-            path for path in graphs[-1].updates if path not in _read(graphs[-1], graphs[-1].for_outputs)
-        ]
+        read = _read(graphs[-1], graphs[-1].for_outputs)
+        self.measured = [path for path in graphs[-1].updates if path not in read]
         self.unmeasured = [
             path for path in graphs[-1].updates if path not in self.measured or findings.group == 1
         ]

@@ -67,6 +67,13 @@ def body_of(equation: JaxprEqn) -> Any:
     return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
 
 
+def rule_name(equation: JaxprEqn | None) -> str | None:
+    """The name and place of the function, if the equation is a `custom_jvp` call."""
+    if equation is None or equation.primitive.name != "custom_jvp_call":
+        return None
+    return body_of(equation).jaxpr.debug_info.func_src_info
+
+
 def _constant(array: Any) -> Value:
     kind = jax.typeof(array)
     return Value(kind.shape, kind.dtype, False, array)

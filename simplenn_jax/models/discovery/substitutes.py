@@ -14,22 +14,21 @@ from simplenn_jax.kernels.linear import column_sums, repeated_rows
 from simplenn_jax.kernels.relu import relu
 from simplenn_jax.kernels.sliding import MOST_ENTRIES, Window, entries
 from simplenn_jax.kernels.windows import maxpooling, pick
-from simplenn_jax.models.discovery.graph import Node, body_of
+from simplenn_jax.models.discovery.graph import Node, rule_name
 
 Run = Callable[..., Array]
 _ARITHMETIC = {"add": lax.add, "sub": lax.sub, "mul": lax.mul, "div": lax.div}
 
 
 @functools.cache
-def _relu_source() -> str:
+def _relu_source() -> str | None:
     (call,) = jax.make_jaxpr(jax.nn.relu)(np.float32(0)).eqns
-    return body_of(call).jaxpr.debug_info.func_src_info
+    return rule_name(call)
 
 
 def is_relu(node: Node) -> bool:
     """Only JAX's own, because a user's function of the same values may have another derivative."""
-    call = node.equation if node.kind == "custom_jvp_call" else None
-    return call is not None and body_of(call).jaxpr.debug_info.func_src_info == _relu_source()
+    return (name := rule_name(node.equation)) is not None and name == _relu_source()
 
 
 def _pooling(node: Node) -> Run | None:

@@ -11,7 +11,7 @@ from jax.extend.core import JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
 
 from simplenn_jax.base.trees import PyTree, by_path
 from simplenn_jax.kernels.linear import equations
-from simplenn_jax.models.discovery.graph import Node, Value, body_of, bound, flatten, needed
+from simplenn_jax.models.discovery.graph import Node, Value, body_of, bound, flatten, needed, rule_name
 
 # forward(params, x, key) gives the outputs, and the new values of any state, shaped like a part of `params`.
 Forward = Callable[[PyTree, Array, Array], tuple[Array, PyTree]]
@@ -39,14 +39,6 @@ class Graph(NamedTuple):
         return needed(self.nodes, [self.z])
 
 
-def _rule_name(equation: JaxprEqn) -> str | None:
-    return (
-        body_of(equation).jaxpr.debug_info.func_src_info
-        if equation.primitive.name == "custom_jvp_call"
-        else None
-    )
-
-
 def trace(
     forward: Forward, params: PyTree, x: jax.ShapeDtypeStruct, plain_rules: Collection[str] = ()
 ) -> Graph:
@@ -57,7 +49,7 @@ def trace(
         jaxpr, (_, state) = jax.make_jaxpr(forward, return_shape=True)(params, x, key)
     leaves = {path: Value(leaf.shape, leaf.dtype, False) for path, leaf in by_path(params).items()}
     inputs, nodes = [Value(a.shape, a.dtype, True) for a in (x, key)], []
-    z, *new = flatten(jaxpr, [*leaves.values(), *inputs], nodes, lambda call: _rule_name(call) in plain_rules)
+    z, *new = flatten(jaxpr, [*leaves.values(), *inputs], nodes, lambda call: rule_name(call) in plain_rules)
     updates = {
         path: value
         for path, value in zip(by_path(state), new, strict=True)
@@ -99,7 +91,7 @@ def plain_rules(graphs: Sequence[Graph]) -> frozenset[str]:
     """The `custom_jvp` functions that hold a product, and whose rule changes no derivative."""
     verdicts: dict[str, bool] = {}
     for call in (equation for graph in graphs for equation in operations(graph)):
-        if (name := _rule_name(call)) and any(
+        if (name := rule_name(call)) and any(
             inner.primitive.name in ("dot_general", "conv_general_dilated") for inner in _within(call)
         ):
             verdicts[name] = verdicts.get(name, True) and _follows_its_body(call)

@@ -18,7 +18,7 @@ from simplenn_jax.runs.auto.rules import Choice, images_within
 from simplenn_jax.runs.auto.symmetry import mirroring_suits
 from simplenn_jax.runs.finetuning.head import head_sample, held_out_scores
 from simplenn_jax.runs.job import Job
-from simplenn_jax.runs.start import labels_and_network, parts_of, starting_model
+from simplenn_jax.runs.start import labels_and_network, starting_model, training_part
 
 # docs/photos.md gives the reason for each of these.
 _STRIDE, _LEAST_SIDE, _MOST_ENLARGEMENT = 32, 64, 3
@@ -44,7 +44,7 @@ def size_within(net: Network, gflop: float, sizes: Sequence[Size]) -> Size:
 
 def _head_accuracy(job: Job) -> float:
     """Of the new head alone, on training images that it was not fitted to."""
-    data = parts_of(job)[0].train
+    data = training_part(job)
     model = starting_model(job, data)
     rows = head_sample(indices := class_indices(required_labels(data), model.labels, "training"))
     features = job.features.of(model, job.settings, freezing.head_place(model.net), data.images, rows)
@@ -78,7 +78,8 @@ def finetuning_rules(job: Job, classes: int, values: Mapping[str, Any], gflop: f
     assert job.init is not None
     job = job.with_flags(bfloat16=values["bfloat16"])
     yield Choice("C", 1.0, "a light pull toward the pretrained weights")
-    if "freeze" not in values:
+    asked = "freeze" in values  # Otherwise deeper layers are trained only where the head has fallen short.
+    if not asked:
         yield _depth(job, gflop)
     freeze, net = job.settings.with_flags({"freeze": values["freeze"]}).freeze, labels_and_network(job)[1]
     products = len(job.data) * classes * net.shapes[freezing.head_place(net)][0]
@@ -95,7 +96,7 @@ def finetuning_rules(job: Job, classes: int, values: Mapping[str, Any], gflop: f
     elif values["solver"] == "fast-newton" and freeze != "all":
         yield Choice("first_batch", _BATCH, "a large network takes few steps in the time")
         yield Choice("f_sample", 2 * _BATCH, "the exact f would take a third of each epoch")
-        if len(job.data) < _FEW_IMAGES and _head_accuracy(job) >= _GOOD_ENOUGH:
+        if asked and len(job.data) < _FEW_IMAGES and _head_accuracy(job) >= _GOOD_ENOUGH:
             yield Choice("epoch_max", 1, "the head alone does well, and more would memorise so few images")
     if freeze == 0 and "flip" not in values:
         yield Choice("flip", *mirroring_suits(job.data.images, required_labels(job.data)))

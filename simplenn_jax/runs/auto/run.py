@@ -27,7 +27,7 @@ from simplenn_jax.runs.inputs import INPUTS
 from simplenn_jax.runs.job import Job, Sizing, make_job, recorded_settings
 from simplenn_jax.runs.kept_run import recorded_config
 from simplenn_jax.runs.run import Run
-from simplenn_jax.runs.start import labels_and_network, parts_of
+from simplenn_jax.runs.start import labels_and_network, training_part
 from simplenn_jax.runs.train import observers_for
 from simplenn_jax.solvers.fast_newton import FLAT_SHARE
 from simplenn_jax.solvers.solver import Record, as_solver
@@ -92,7 +92,7 @@ class AutoRun(Run):
             rules = functools.partial(finetuning_rules, job, classes)
         else:
             net = labels_and_network(job)[1] if job.net is not None or job.init else None
-            rules = functools.partial(training_rules, parts_of(job)[0].train, classes, net)
+            rules = functools.partial(training_rules, training_part(job), classes, net)
         for choice in choices(given, speed, rules):
             self._say(choice)
         del rules

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from simplenn_jax.base.mapped import gathered
+from simplenn_jax.data.dataset import some_rows
 
 _SAMPLE, _SIDE = 1500, 16
 
@@ -26,8 +27,7 @@ def _features(images: np.ndarray) -> np.ndarray:
 
 def mirroring_suits(images: np.ndarray, labels: np.ndarray) -> tuple[bool, str]:
     """The answer and its reason. It is yes if mirror images are as near to their class as the originals."""
-    # RandomState, because NumPy promises that its stream never changes.
-    rows = np.sort(np.random.RandomState(0).permutation(len(images))[:_SAMPLE])
+    rows = some_rows(len(images), _SAMPLE)
     x = np.concatenate(
         [_features(gathered(images, part)) for part in np.array_split(rows, -(-len(rows) // 64))]
     )
