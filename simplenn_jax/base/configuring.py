@@ -1,6 +1,7 @@
 """Settings of the process that must be made before JAX starts."""
 
 import os
+import re
 
 from simplenn_jax.base.errors import InputError, check_int
 from simplenn_jax.base.machine import cache_folder, usable_cores, xla_cpu_options
@@ -32,6 +33,9 @@ def configure(
         check_int("devices", devices, most=1024)
     flags = [f"--{name}={str(value).lower()}" for name, value in xla_cpu_options().items()]
     flags.append("--xla_gpu_deterministic_ops=true")
+    if coordinator is not None:
+        # Shared autotuning waits for every process to compile the same program, and some compile alone.
+        flags.append("--xla_gpu_shard_autotuning=false")
     # XLA aborts when one CPU device waits 40 s for another, which a long pass on a busy machine reaches.
     flags.append("--xla_cpu_collective_call_terminate_timeout_seconds=86400")
     given = os.environ.get("XLA_FLAGS", "")
@@ -54,6 +58,18 @@ def configure(
         _join(coordinator, processes, process_id)
 
 
+def _bind_address(coordinator: str) -> str | None:
+    """An address is listened on alone. For a name it is None, which JAX takes as all interfaces.
+
+    A host's own name will not do, because Debian maps it to a loopback address.
+    """
+    host, _, port = coordinator.rpartition(":")
+    if not host or not port.isdecimal():
+        raise InputError(f"the coordinator must be HOST:PORT or auto, not {coordinator!r}")
+    is_address = host == "localhost" or re.fullmatch(r"[\d.]+|\[.*\]", host)
+    return os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or (coordinator if is_address else None)
+
+
 def _join(coordinator: str, processes: int | None, process_id: int | None) -> None:
     import jax
 
@@ -67,6 +83,6 @@ def _join(coordinator: str, processes: int | None, process_id: int | None) -> No
         processes,
         process_id,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator,
+        coordinator_bind_address=_bind_address(coordinator),
         heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
     )

@@ -6,6 +6,8 @@ import platform
 from pathlib import Path
 from typing import NamedTuple
 
+from simplenn_jax.base.cgroups import core_quotas
+
 
 def cache_folder() -> Path:
     """Where compiled programs and named data sets are kept."""
@@ -14,11 +16,9 @@ def cache_folder() -> Path:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
+    """The cores that this process may run on, within the quotas of its control groups."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
-    return cores if quota == "max" else max(1, min(cores, int(quota) // int(period)))
+    return min([cores, *core_quotas()])
 
 
 class Processor(NamedTuple):

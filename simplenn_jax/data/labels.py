@@ -52,7 +52,9 @@ def _loosely(name: str) -> str:
 def classes_of(labels: np.ndarray) -> np.ndarray:
     classes = np.unique(labels)
     if len(classes) < 2:
-        raise InputError(f"every label is {classes[0].item()!r}; training needs two classes or more")
+        raise InputError(
+            f"every label is {classes[0].item()!r}, which is one class; training needs two classes or more"
+        )
     spellings: dict[str, str] = {}
     for name in classes.tolist() if classes.dtype.kind == "U" else ():
         # Single letters are left alone, because the classes of an alphabet do differ in case.

@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 
+import jax
 import numpy as np
 from jax import Array
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.mapped import is_mapped
-from simplenn_jax.base.trees import PyTree
+from simplenn_jax.base.trees import PyTree, dtype_of
 from simplenn_jax.objective.examples import Scaling, distribute
 from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, model_of
@@ -34,6 +36,8 @@ def build_loop(
     `start` gives the first weights, of these `shapes`, and the key. It runs only once they are known
     to fit. `tested` counts the test instances that the caller holds meanwhile.
     """
+    if jax.default_backend() == "tpu" and dtype_of(shapes) == np.float64:
+        raise InputError("a TPU has no float64; leave out --float64, or set JAX_PLATFORMS=cpu")
     model, x = model_of(objective), training[0]
     work = Workload(
         len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested, is_mapped(x)

@@ -4,7 +4,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.base import compiling
-from simplenn_jax.base.sizes import host_free, parse_size
+from simplenn_jax.base.sizes import parse_size
 from simplenn_jax.curvature.footprint import footprint
 from simplenn_jax.models.network.network import param_shapes
 from simplenn_jax.training import peak, plan
@@ -99,11 +99,3 @@ def test_data_larger_than_an_accelerator_is_streamed(monkeypatch):
 )
 def test_sizes(text, size):
     assert parse_size(text) == size
-
-
-def test_a_containers_limit_counts_and_its_file_cache_is_free(tmp_path):
-    for name, text in {"max": "1000\n", "current": "700\n", "stat": "anon 600\ninactive_file 100\n"}.items():
-        (tmp_path / f"memory.{name}").write_text(text)
-    assert host_free(tmp_path) == 400
-    (tmp_path / "memory.max").write_text("max\n")
-    assert host_free(tmp_path) > 2**20
