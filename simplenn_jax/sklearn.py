@@ -1,20 +1,114 @@
-"""A scikit-learn classifier. It needs the extra: pip install "simplenn-jax[sklearn]"."""
+"""scikit-learn classifiers. They need the extra: pip install "simplenn-jax[sklearn]"."""
 
+import contextlib
+import dataclasses
+import numbers
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.data.images import Dim, clean_images
+from simplenn_jax.data.images import Dim, check_dim, clean_images, square_dim
+from simplenn_jax.data.labels import classes_of, clean_labels
+from simplenn_jax.data.limits import check_room
+from simplenn_jax.models.network.layers.activations import Relu
+from simplenn_jax.models.network.layers.dense import Dense
+from simplenn_jax.models.network.network import Network
+from simplenn_jax.models.network.presets import PRESETS, preset
+from simplenn_jax.runs.auto.run import auto
+from simplenn_jax.runs.classifier import Model
+from simplenn_jax.runs.formats.networks import declared_input
+from simplenn_jax.runs.job import is_network_file
 from simplenn_jax.runs.train import train
+from simplenn_jax.solvers.solver import Solver, as_solver
+
+_HIDDEN_UNITS = 128
+_ANY_ARRAY: dict[str, Any] = {"accept_sparse": "csr", "allow_nd": True}
 
 
-class NewtonClassifier(ClassifierMixin, BaseEstimator):
-    """X is NHWC images, or flat rows of channel planes with `dim`. The arguments are those of `train`.
+def _is_image(width: int, net: Any) -> bool:
+    """Whether a row is a square image, and large enough for the preset or else for CNN_4layers."""
+    if dim := square_dim(width):
+        with contextlib.suppress(InputError):
+            return preset(net or "CNN_4layers", dim).outputs > 0
+    return False
 
-    After `fit`, `model_` is the trained `Model`.
+
+def _dense(rows: Any) -> np.ndarray:
+    check_room(rows.shape, 8)
+    return (rows if isinstance(rows, np.ndarray) else rows.toarray()).astype(np.float64)
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):
+    """scikit-learn's side of the contract. A subclass says how to train."""
+
+    net: Any
+    dim: Dim | None
+    pixel_order: str
+    random_state: Any
+
+    def _train(self, data: Dataset, net: Any, seed: int) -> Model:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if (labels := np.asarray(y)).ndim == 2 and labels.shape[1] > 1:  # One-hot, or a row.
+            y = clean_labels(labels)
+        X, y = validate_data(self, X, y, **_ANY_ARRAY)  # pyright: ignore[reportAssignmentType]
+        check_classification_targets(y)
+        net, classes, self.scaler_, self._flat = self.net, np.unique(y), None, X.ndim == 2
+        declared = declared_input(net) if is_network_file(net) else getattr(net, "input_shape", None)
+        dim = self.dim or declared
+        if self._flat and dim is None and net in (None, *PRESETS) and not _is_image(X.shape[1], net):
+            notice(
+                f"rows of {X.shape[1]} values are no image, so they get a dense network; `dim` sets a shape"
+            )
+            dim, self.scaler_ = (1, 1, X.shape[1]), StandardScaler().fit(_dense(X))
+            net = Network(dim, (Dense(_HIDDEN_UNITS), Relu(), Dense(len(classes_of(clean_labels(y))))))
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        model = self._train(Dataset(self._images(X, dim), y, source={}), net, int(seed))
+        if model.result["status"] == "diverged":
+            raise FloatingPointError("training diverged; try a lower learning rate")
+        self.model_, self.classes_ = model, classes
+        return self
+
+    def _images(self, X: Any, dim: Any) -> np.ndarray:
+        return clean_images(self.scaler_.transform(_dense(X)) if self.scaler_ else X, dim, self.pixel_order)
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        # Images may come as rows although they were fitted as arrays, or the other way round.
+        if self._flat and len(X.shape if hasattr(X, "shape") else np.asarray(X).shape) < 3:
+            X = validate_data(self, X, reset=False, **_ANY_ARRAY)
+        return self.model_.scores(self._images(X, check_dim(self.model_.net.input_shape)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return self.classes_[scores.argmax(1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return self.model_.probabilities(scores)
+
+
+class NewtonClassifier(_Classifier):
+    """`train` as an estimator. X is NHWC images, or rows, which hold channel planes where they are images.
+
+    Rows are images if `dim` or the network gives a shape, or if they are square images that the preset can
+    take. Other rows are standardised by `scaler_`, and get a dense network in place of the preset. A
+    solver's fields are nested parameters, such as `solver__xi`. After `fit`, `model_` is the `Model`.
     """
 
     def __init__(
@@ -28,35 +122,54 @@ class NewtonClassifier(ClassifierMixin, BaseEstimator):
         time_max: float | None = None,
         dim: Dim | None = None,
         pixel_order: str = "row",
-        random_state: int = 0,
+        random_state: Any = 0,
     ) -> None:
         self.net, self.solver, self.C, self.loss, self.steps = net, solver, C, loss, steps
-        self.time_max, self.dim, self.pixel_order, self.random_state = (
-            time_max,
-            dim,
-            pixel_order,
-            random_state,
-        )
+        self.time_max, self.dim, self.pixel_order = time_max, dim, pixel_order
+        self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        data = Dataset(
-            clean_images(X, self.dim or getattr(self.net, "input_shape", None), self.pixel_order), y
-        )
-        options = {name: getattr(self, name) for name in ("C", "loss", "steps", "time_max")}
-        model = train(data, self.net, self.solver, seed=self.random_state, **options)
-        if model.result["status"] == "diverged":
-            raise FloatingPointError("training diverged; try a lower learning rate")
-        self.model_, self.classes_, self.n_features_in_ = model, model.labels, np.shape(X)[1]
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        fields = vars(self.solver) if deep and isinstance(self.solver, Solver) else {}
+        return super().get_params(deep) | {f"solver__{name}": value for name, value in fields.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        nested = {name: params.pop(name) for name in list(params) if name.startswith("solver__")}
+        super().set_params(**params)
+        if nested:  # A solver is frozen, so it is replaced.
+            solver: Any = as_solver(self.solver)
+            fields = {name.removeprefix("solver__"): value for name, value in nested.items()}
+            if unknown := fields.keys() - vars(solver).keys():
+                raise InputError(f"{solver.name} has no {min(unknown)}; it has {', '.join(vars(solver))}")
+            self.solver = dataclasses.replace(solver, **fields)
         return self
 
-    def _images(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return clean_images(X, self.model_.net.input_shape, self.pixel_order)  # pyright: ignore[reportArgumentType]
+    def _train(self, data: Dataset, net: Any, seed: int) -> Model:
+        if "auto" in (self.solver, self.net):
+            raise InputError("for `auto`, use simplenn_jax.sklearn.AutoClassifier")
+        options = {name: getattr(self, name) for name in ("C", "loss", "steps", "time_max")}
+        return train(data, net, self.solver, seed=seed, **options)
 
-    def predict(self, X: Any) -> np.ndarray:
-        images = self._images(X)
-        return self.model_.predict(images)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        images = self._images(X)
-        return self.model_.predict_proba(images)
+class AutoClassifier(_Classifier):
+    """`auto` as an estimator, for the same X as `NewtonClassifier`. Whatever is None is chosen by rule.
+
+    `options` holds any further arguments of `auto`, such as `{"flip": False}`.
+    """
+
+    def __init__(
+        self,
+        time_max: float | None = 60,
+        *,
+        net: Any = None,
+        C: float | None = None,
+        dim: Dim | None = None,
+        pixel_order: str = "row",
+        random_state: Any = 0,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        self.time_max, self.net, self.C, self.dim = time_max, net, C, dim
+        self.pixel_order, self.random_state, self.options = pixel_order, random_state, options
+
+    def _train(self, data: Dataset, net: Any, seed: int) -> Model:
+        options = {"net": net, "C": self.C, "seed": seed} | ({"flip": False} if self.scaler_ else {})
+        return auto(data, self.time_max, **options | (self.options or {}))

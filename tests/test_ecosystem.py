@@ -1,24 +1,11 @@
 import json
 
 import pytest
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
 
 from experiments import gpu_check, gpu_probes, race
-from simplenn_jax.sklearn import NewtonClassifier
-from tests.cases import TINY, stripes, write_tiny_files
+from tests.cases import write_tiny_files
 
 pytestmark = pytest.mark.usefixtures("float32")
-
-
-def test_the_classifier_in_a_pipeline_and_a_grid_search():
-    x, y = stripes(120)
-    x, y = x.reshape(120, -1), y.astype(str)
-    pipeline = make_pipeline(MinMaxScaler(), NewtonClassifier(TINY, steps=8))
-    search = GridSearchCV(pipeline, {"newtonclassifier__C": [1e-7, 1]}, cv=2, error_score="raise").fit(x, y)
-    assert (search.best_params_, search.score(x, y) > 0.9) == ({"newtonclassifier__C": 1}, True)
-    assert search.classes_[search.predict_proba(x).argmax(1)].tolist() == search.predict(x).tolist()
 
 
 def test_the_quick_race_runs_and_resumes(tmp_path, capsys):

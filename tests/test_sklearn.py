@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.base import clone
+from sklearn.datasets import load_wine
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import simplenn_jax as snn
+from simplenn_jax.sklearn import AutoClassifier, NewtonClassifier
+from tests.cases import TINY, stripes
+
+pytestmark = [
+    pytest.mark.usefixtures("float32"),
+    pytest.mark.filterwarnings("ignore::simplenn_jax.InputWarning"),
+]
+
+
+# Adam, because each check's shapes compile anew, and the contract does not depend on the solver.
+@parametrize_with_checks([NewtonClassifier(solver=snn.Adam(lr=0.01), C=1, steps=10)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_classifier_in_a_pipeline_and_a_grid_search():
+    x, y = stripes(120)
+    x, y = x.reshape(120, -1), y.astype(str)
+    pipeline = make_pipeline(MinMaxScaler(), NewtonClassifier(TINY, steps=8))
+    grid = {"newtonclassifier__C": [1e-7, 1], "newtonclassifier__solver__xi": [0.2]}
+    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(x, y)
+    assert (search.best_params_["newtonclassifier__C"], search.score(x, y) > 0.9) == (1, True)
+    assert search.best_estimator_[-1].model_.result["settings"]["xi"] == 0.2
+    assert search.classes_[search.predict_proba(x).argmax(1)].tolist() == search.predict(x).tolist()
+
+
+def test_images_and_labels_in_any_form():
+    (x, y), classifier = stripes(60), NewtonClassifier(TINY, C=1, steps=8)
+    rows, expected = x.reshape(60, -1), clone(classifier).fit(x, y).predict(x)
+    assert classifier.fit(rows, np.eye(3)[y]).predict(x).tolist() == expected.tolist()
+    assert classifier.fit(x, y).predict(rows).tolist() == expected.tolist()
+    found = classifier.fit(scipy.sparse.csr_array(rows), 2.0 * y).predict(rows.astype(object))
+    assert (found.dtype, found.tolist()) == (np.float64, (2 * expected).tolist())
+    with pytest.raises(ValueError, match="35 features"):
+        classifier.predict(scipy.sparse.csr_array(rows[:, :35]))
+    first, second = (clone(classifier).set_params(random_state=None).fit(x, y) for _ in range(2))
+    assert first.model_.result["params_sha256"] != second.model_.result["params_sha256"]
+
+
+def test_a_shape_that_could_be_channels_first_is_kept():
+    x, y = np.random.default_rng(0).random((12, 2 * 3 * 5)), np.arange(12) % 2
+    fitted = NewtonClassifier("Swift0", "adam", steps=0, dim=(3, 2, 5)).fit(x, y)
+    assert fitted.model_.net.input_shape == (3, 2, 5)
+
+
+@pytest.mark.parametrize("classifier", [NewtonClassifier(steps=20), AutoClassifier(5, options={"steps": 10})])
+def test_rows_that_are_no_image_get_a_dense_network(classifier):
+    x, y = load_wine(return_X_y=True)  # Its 13 columns differ a thousandfold in size.
+    assert classifier.fit(x[::2], y[::2]).score(x[1::2], y[1::2]) > 0.88
+    assert [layer.kind for layer in classifier.model_.net.layers] == ["dense", "relu", "dense"]
+
+
+def test_wrong_parameters_name_the_right_ones():
+    with pytest.raises(ValueError, match="newton has no rate; it has .*xi"):
+        NewtonClassifier().set_params(solver__rate=1)
+    with pytest.raises(ValueError, match="AutoClassifier"):
+        NewtonClassifier(solver="auto").fit(*stripes(9))
