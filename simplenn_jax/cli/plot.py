@@ -9,7 +9,7 @@ from simplenn_jax.cli.output import say
 
 
 def plot(
-    runs: Annotated[list[Path], typer.Argument(help="Run folders.")],
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, or the folders of sweeps.")],
     out: Annotated[Path, typer.Option(help="The figure: .png, .svg or .pdf.")] = Path("runs.png"),
 ) -> None:
     """Compare runs by time and by iteration."""

@@ -7,6 +7,7 @@ import pytest
 import simplenn_jax as snn
 from simplenn_jax.base import compiling
 from simplenn_jax.runs.job import Job
+from simplenn_jax.runs.sweeps.figure import summary_figure
 from simplenn_jax.runs.sweeps.plan import expand
 from simplenn_jax.runs.sweeps.run import side_by_side
 from simplenn_jax.training.settings import Settings
@@ -48,6 +49,13 @@ def test_a_sweep_ranks_survives_failures_and_goes_on(cli, tmp_path, parallel):
     assert "+-" in out
     assert (tmp_path / "s" / "summary.png").stat().st_size > 1000
     assert snn.reproduce("s/trial-0003").identical
+    assert (
+        cli("plot", "s", "--out", "s.svg")[0]
+        == cli("plot", "s/trial-0000", "s/trial-0002", "--out", "t.svg")[0]
+        == 0
+    )
+    assert [(tmp_path / "s.svg").read_text().count(f"lr {rate} ") for rate in (1e-5, 0.1)] == [1, 1]
+    assert "trial-0002: lr 0.1" in (tmp_path / "t.svg").read_text()
 
     untouched, killed = (tmp_path / "s" / f"trial-000{n}" / "result.json" for n in (0, 2))
     stamp, digest = untouched.stat().st_mtime_ns, json.loads(killed.read_text())["params_sha256"]
@@ -102,3 +110,19 @@ def test_random_search_is_seeded_and_keeps_to_its_ranges(tmp_path):
 def test_trials_share_the_devices_only_if_one_cannot_fill_them():
     job = Job(snn.load_dataset(), None, Settings(snn.Adam()))
     assert [side_by_side(job, devices, 5) for devices in (2, 8, 32, 256)] == [1, 1, 4, 5]
+
+
+def test_the_summary_draws_numbers_on_a_numeric_axis():
+    rows = [
+        {"C": C, "loss": loss, "val_accuracy_mean": accuracy, "val_accuracy_std": None}
+        for C, loss, accuracy in [
+            (1, "mse", 0.9),
+            (100, "mse", 0.8),
+            (np.inf, "mse", 0.75),
+            (0.01, "mse", 0.7),
+        ]
+    ]
+    _, by_C = summary_figure([*rows, rows[0] | {"loss": "other"}], ["C", "loss"]).axes
+    assert (by_C.get_xscale(), by_C.get_xlabel()) == ("log", "C")
+    np.testing.assert_allclose(by_C.lines[0].get_xydata(), [[0.01, 70], [1, 90], [100, 80]])
+    assert [text.get_text() for text in by_C.get_legend().get_texts()] == ["loss mse", "loss other"]

@@ -14,7 +14,7 @@ from simplenn_jax.runs.formats.storage import PARTIAL, read_json, write_atomical
 
 CONFIG, METRICS, RESULT = "config.json", "metrics.jsonl", "result.json"
 MODEL, CHECKPOINT, INITIAL = "model.safetensors", "checkpoint.safetensors", "initial.safetensors"
-CURVES, PARAMS = "curves.png", "params.safetensors"
+CURVES, PARAMS, SWEEP = "curves.png", "params.safetensors", "sweep.json"
 _LOCK = ".lock"
 
 
@@ -76,3 +76,7 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 def write_metrics(folder: Path, history: list[dict[str, Any]]) -> None:
     write_atomically(folder / METRICS, "".join(f"{json.dumps(record)}\n" for record in history).encode())
+
+
+def trial_name(number: int) -> str:
+    return f"trial-{number:04}"

@@ -29,7 +29,6 @@ from simplenn_jax.training.interrupts import Interrupts
 from simplenn_jax.training.plan import free_budget
 from simplenn_jax.training.settings import Settings
 
-_PLAN = "sweep.json"
 _UNFINISHED = (Status.INTERRUPTED, Status.FAILED, Status.OUT_OF_MEMORY)
 # With fewer instances than this in a sum, a device mostly waits for the others.
 _LEAST_SHARE = {"cpu": 16, "accelerator": 512}
@@ -75,7 +74,7 @@ def _run_all(
     def work(number: int) -> dict[str, Any]:
         if interrupts.event.is_set():
             raise KeyboardInterrupt
-        name, devices = f"trial-{number:04}", groups.get()
+        name, devices = files.trial_name(number), groups.get()
         try:
             result = _trial(share | trials[number], out / name, devices, load, interrupts.event)
         finally:
@@ -92,9 +91,11 @@ def _run_all(
 
 def _record_plan(out: Path, trials: list[dict[str, Any]], workers: int) -> None:
     plan = json.loads(json.dumps([{name: for_json(value) for name, value in t.items()} for t in trials]))
-    if (earlier := files.read_if_there(out, _PLAN)) and earlier["trials"] != plan[: len(earlier["trials"])]:
+    if (earlier := files.read_if_there(out, files.SWEEP)) and earlier["trials"] != plan[
+        : len(earlier["trials"])
+    ]:
         raise InputError(f"{out}: it holds a sweep with other trials; choose another --out")
-    write_json(out / _PLAN, {"parallel": workers, "trials": plan})
+    write_json(out / files.SWEEP, {"parallel": workers, "trials": plan})
 
 
 def sweep(
@@ -113,7 +114,7 @@ def sweep(
         check_int("parallel", table.get("parallel", 1), most=jax.device_count())
     if jax.process_count() > 1:
         raise InputError("a sweep runs on one host; give each host its own part of the grid")
-    workers = table.get("parallel") or (files.read_if_there(out, _PLAN) or {}).get("parallel")
+    workers = table.get("parallel") or (files.read_if_there(out, files.SWEEP) or {}).get("parallel")
     if (
         workers is None
         and not {"data", "devices", "init", "net"} & set(varied)
@@ -121,7 +122,7 @@ def sweep(
     ):
         workers = side_by_side(job_from_flags(trials[0], load), jax.device_count(), len(trials))
     workers = min(workers or 1, jax.device_count())
-    lock = files.claim(out, _PLAN)
+    lock = files.claim(out, files.SWEEP)
     try:
         _record_plan(out, trials, workers)
         results = _run_all(trials, out, workers, load)

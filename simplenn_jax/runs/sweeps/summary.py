@@ -5,12 +5,12 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from simplenn_jax.runs.folder.curves import literal, new_figure, save_figure
+from simplenn_jax.runs.folder.curves import save_figure
 from simplenn_jax.runs.formats.csv_text import write_csv
+from simplenn_jax.runs.sweeps.figure import summary_figure
 from simplenn_jax.solvers.status import Status
 
 MEASURES = ("val_accuracy", "test_accuracy", "f", "seconds")
-_MOST_DRAWN = 40
 
 
 def summarise(trials: list[dict[str, Any]], varied: list[str]) -> list[dict[str, Any]]:
@@ -36,12 +36,4 @@ def write_summary(
 ) -> None:
     for name, table in (("trials.csv", trials), ("summary.csv", rows)):
         write_csv(out / name, list(table[0]), [list(row.values()) for row in table])
-    drawn = [row for row in rows if row["val_accuracy_mean"] is not None][:_MOST_DRAWN]
-    figure, panels = new_figure(1, 1, width=7.5, height=1.2 + 0.3 * len(drawn))
-    means, spreads = ([100 * (row[f"val_accuracy_{part}"] or 0) for row in drawn] for part in ("mean", "std"))
-    names = [literal(", ".join(f"{name} {str(row[name])[-30:]}" for name in varied)) for row in drawn]
-    axis = panels[0, 0]
-    axis.errorbar(means, range(len(drawn)), xerr=spreads, fmt="o", capsize=3)
-    axis.set_yticks(range(len(drawn)), names)
-    axis.set(xlabel="validation accuracy (%), mean and standard deviation over seeds", ylim=(len(drawn), -1))
-    save_figure(figure, out / "summary.png")
+    save_figure(summary_figure(rows, varied), out / "summary.png")
