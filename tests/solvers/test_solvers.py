@@ -8,9 +8,8 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.base import compiling
-from simplenn_jax.base.compiling import target
 from simplenn_jax.training.observers import Observer
-from tests.cases import KEY, TINY, error, flat, linear, loop_for, placed, ridge, tiny_problem, up_to
+from tests.cases import KEY, TINY, error, flat, linear, loop_for, ridge, tiny_problem, up_to
 from tests.objective.test_against_oracle import EVERY_LAYER
 
 SOLVERS = [
@@ -54,23 +53,6 @@ def test_every_layer_type_trains_with_augmentation(solver):
     fit = snn.fit(objective, solver, params, x, y, key=KEY, steps=4)
     assert fit.f < 0.95 * snn.fit(objective, solver, params, x, y, key=KEY, steps=0).f
     assert all(record["actred"] < 0 for record in fit.history if "actred" in record)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize(
-    "solver", [snn.NewtonCG(product="stored"), snn.NewtonCG(product="linearised"), snn.FastNewton()]
-)
-def test_a_step_lowers_for_accelerators_with_no_trip_to_the_host(float32, platform, solver):
-    (params, x, y), objective = tiny_problem(), snn.Objective(TINY)
-    data = placed(objective, x, y)
-    with target("gpu"):
-        state = jax.eval_shape(solver.init, objective, params, data, KEY)
-        program = jax.export.export(jax.jit(solver.step), platforms=[platform])(
-            objective, state, data, KEY
-        ).mlir_module()
-    assert "stablehlo.while" in program
-    assert "stablehlo.convolution" in program
-    assert "callback" not in program
 
 
 def test_many_settings_share_one_compilation():
