@@ -1,5 +1,6 @@
 """Our f, gradient, Gauss-Newton product and Newton iteration beside PyTorch's, alternating in one run."""
 
+import dataclasses
 import functools
 import statistics
 import time
@@ -14,12 +15,12 @@ import jax
 import numpy as np
 
 from experiments import common, torch_peer
-from simplenn_jax.base.compiling import call
+from simplenn_jax.base.compiling import call, executable
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.models.network.layer import with_shapes
 from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
-from simplenn_jax.objective.values import value
+from simplenn_jax.objective.values import value, value_and_gradient
+from simplenn_jax.reports.hlo import read_operations
 from simplenn_jax.runs.folder.record import environment
 from simplenn_jax.training.machine_rate import matrix_product_rate
 
@@ -44,20 +45,25 @@ def check_agreement(ours: Any, theirs: torch_peer.Tensors) -> None:
         raise AssertionError("the two libraries compute different things")
 
 
-def textbook_flops(net: snn.Network) -> dict[str, int]:
-    """Of direct convolutions, without the work that no one needs: the derivative by the image."""
-    each = [
-        layer.flops(shape)
-        for layer, shape in with_shapes(net.layers, net.input_shape)
-        if isinstance(layer, snn.Conv | snn.Dense)
-    ]
-    return {"f": sum(each), "gradient": 3 * sum(each) - each[0], "product": 4 * sum(each) - 2 * each[0]}
+def multiplied(objective: snn.Objective, params: Any, x: np.ndarray, y: np.ndarray) -> float:
+    """The FLOPs per image of the products in the compiled gradient, and not those of a textbook's formula.
+
+    It compiles for one chunk of two sizes, so that the work which is done once per pass drops out.
+    """
+
+    def flops(count: int) -> int:
+        execution = requested_execution(dataclasses.replace(objective, bsize=count, devices=1))
+        data = distribute(execution, x[:count], y[:count])
+        program = executable(value_and_gradient, objective, params, data)
+        return sum(operation.flops for operation in read_operations(program.as_text()).values())
+
+    return (flops(16) - flops(8)) / 8
 
 
 def run_case(
     name: str, dim: tuple[int, int, int], count: int, instances: int, rounds: int
-) -> tuple[dict[str, list], float]:
-    """For each piece of work, pairs of our and PyTorch's seconds an image; and the compile time."""
+) -> dict[str, list]:
+    """For each piece of work, pairs of our and PyTorch's seconds per image."""
     net, (images, labels) = snn.preset(name, dim), common.sample_images(instances, dim)
     x_all = (images / 255 - images.mean(0) / 255).astype(np.float32)
     params, x, y = snn.init_params(jax.random.key(0), net), x_all[:count], labels[:count]
@@ -79,7 +85,7 @@ def run_case(
         check_agreement(ours[work](), theirs[work.split(",")[0]]())
 
     pairs: dict[str, list] = {work: [] for work in (*ours, "Newton iteration")}
-    clock, solver = [0.0], snn.NewtonCG()
+    clock, solver, limits, flops = [0.0], snn.NewtonCG(), [], multiplied(objective, params, x, y)
 
     def alternate(record: dict[str, Any]) -> None:
         clock.append(record["seconds"])
@@ -88,6 +94,7 @@ def run_case(
         rate = {work: seconds(function) / count for work, function in theirs.items()}
         for work, function in ours.items():
             pairs[work].append((seconds(function) / count, rate[work.split(",")[0]]))
+        limits.append(matrix_product_rate(data.execution.mesh))
         products = record["cg_steps"] * solver.sample_size(instances) / instances
         equal_work = rate["gradient"] + record["trials"] * rate["f"] + products * rate["product"]
         pairs["Newton iteration"].append(((clock[-1] - clock[-2]) / instances, equal_work))
@@ -103,7 +110,13 @@ def run_case(
         callback=alternate,
     )
     print(f"{name} {dim}: CG steps {[record['cg_steps'] for record in fit.history[1:]]}", flush=True)
-    return pairs, fit.compile_seconds
+    shares = [flops / ours / limit / 1e9 for (ours, _), limit in zip(pairs["gradient"], limits, strict=True)]
+    print(
+        f"the gradient multiplies {flops / 1e6:.1f} MFLOP per image, at {statistics.median(shares):.0%} "
+        f"of the {statistics.median(limits):.0f} GFLOP/s that square matrices reach in the same rounds\n"
+        f"the Newton step compiled in {fit.compile_seconds:.1f} s"
+    )
+    return pairs
 
 
 def main() -> None:
@@ -113,30 +126,15 @@ def main() -> None:
     print(f"{environment()['devices']['kind']}, {jax.device_count()} devices")
     print(f"JAX {jax.__version__}, PyTorch {torch_peer.torch.__version__}")
     for name, dim, count, instances in CASES:
-        pairs, compiling = run_case(name, dim, count, instances, args.rounds)
-        limit, flops, rows = (
-            matrix_product_rate(requested_execution(snn.Objective(abs)).mesh),
-            textbook_flops(snn.preset(name, dim)),
-            [],
-        )
-        for work, times in pairs.items():
+        rows = []
+        for work, times in run_case(name, dim, count, instances, args.rounds).items():
             ours, theirs = (statistics.median(column) for column in zip(*times, strict=True))
-            speedups, needed = sorted(b / a for a, b in times), flops.get(work.split(",")[0])
+            speedups = sorted(b / a for a, b in times)
             spread = f"{statistics.median(speedups):.2f} ({speedups[0]:.2f} to {speedups[-1]:.2f})"
-            rows.append(
-                (
-                    work,
-                    f"{ours * 1e6:.0f}",
-                    f"{theirs * 1e6:.0f}",
-                    spread,
-                    needed and f"{needed / ours / limit / 1e7:.0f}%",
-                )
-            )
+            rows.append((work, f"{ours * 1e6:.0f}", f"{theirs * 1e6:.0f}", spread))
             names.append(f"{name} {dim[0]}x{dim[1]}x{dim[2]}: {work}")
             ratios.append(statistics.median(speedups))
-        say_table(("microseconds an image", "ours", "PyTorch", "speed-up (range)", "of the limit"), rows)
-        print(f"limit {limit:.0f} GFLOP/s; the Newton step compiled in {compiling:.1f} s\n", flush=True)
-    print("Shares count textbook FLOPs. Winograd and the stored Jacobian do fewer, so they can pass 100%.")
+        say_table(("microseconds per image", "ours", "PyTorch", "speed-up (range)"), rows)
     common.bar_figure(args.out / "bench.png", names, ratios, "speed-up over PyTorch", mark=1)
 
 

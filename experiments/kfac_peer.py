@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -62,6 +62,12 @@ def _forward(net: snn.Network, params: Any, x: jax.Array) -> jax.Array:
     return x
 
 
+def _batches(rng: np.random.Generator, total: int, devices: int, size: int) -> Iterator[np.ndarray]:
+    """The places of `size` instances for each device, epoch after epoch."""
+    while True:
+        yield from rng.permutation(total)[: total - total % (size * devices)].reshape(-1, devices, size)
+
+
 def run(
     net: snn.Network,
     params: Any,
@@ -93,28 +99,22 @@ def run(
         multi_device=True,
     )
     rng, key, size = np.random.default_rng(seed), jax.random.key(seed), min(BATCH, len(y)) // devices
-    params, state, seconds, step = (
-        jax.tree.map(
-            lambda p: np.stack([p.reshape(-1, p.shape[-1]) if p.ndim == 4 else p] * devices), params
-        ),
-        None,
-        0.0,
-        0,
+    params = jax.tree.map(
+        lambda p: np.stack([p.reshape(-1, p.shape[-1]) if p.ndim == 4 else p] * devices), params
     )
-    while True:
-        order = rng.permutation(len(y))
-        for rows in order[: len(y) // (size * devices) * size * devices].reshape(-1, devices, size):
-            batch, keys = (x[rows], y[rows]), jax.random.split(jax.random.fold_in(key, step), devices)
-            state = optimiser.init(params, keys, batch) if state is None else state
-            began = time.perf_counter()
-            params, state, _ = jax.block_until_ready(
-                optimiser.step(params, state, keys, batch=batch, global_step_int=step)
-            )
-            seconds, step = seconds + (time.perf_counter() - began) * (step >= 10), step + 1
-            if watch(
-                seconds, jax.tree.map(lambda p, like: np.asarray(p)[0].reshape(like.shape), params, initial)
-            ):
-                return
+    state, seconds = None, 0.0
+    for step, rows in enumerate(_batches(rng, len(y), devices, size)):
+        batch, keys = (x[rows], y[rows]), jax.random.split(jax.random.fold_in(key, step), devices)
+        state = optimiser.init(params, keys, batch) if state is None else state
+        began = time.perf_counter()
+        params, state, _ = jax.block_until_ready(
+            optimiser.step(params, state, keys, batch=batch, global_step_int=step)
+        )
+        seconds += (time.perf_counter() - began) * (step >= 10)
+        if watch(
+            seconds, jax.tree.map(lambda p, like: np.asarray(p)[0].reshape(like.shape), params, initial)
+        ):
+            return
 
 
 def _registered(name: str, operation: Any, weights: Any, x: jax.Array) -> jax.Array:
@@ -132,16 +132,20 @@ def _registered(name: str, operation: Any, weights: Any, x: jax.Array) -> jax.Ar
     return kfac_jax.register_scale_and_shift(y, x, *weights)
 
 
-def run_scheduled(
+def scheduled(
     data: snn.Dataset,
     test: snn.Dataset,
     net: str,
     shared: dict[str, Any],
     rate: float,
-    seconds: float,
+    ends: list[int],
     seed: int,
-) -> dict[str, Any]:
-    """As its documentation advises for convolutional networks: a fixed damping and a schedule of rates."""
+) -> Iterator[dict[str, Any] | None]:
+    """As its documentation advises for convolutional networks: a fixed damping and a schedule of rates.
+
+    It pauses after each step in `ends`, and last gives the result. Eleven steps, which compile, are timed as
+    the mean of the others.
+    """
     loop, classifier, *_ = prepare(
         make_job(data, net, keyword_settings("adam", shared | {"seed": seed})), None
     )
@@ -173,24 +177,24 @@ def run_scheduled(
         multi_device=True,
     )
     weights = {path: np.stack([leaf] * devices) for path, leaf in by_path(first).items() if path not in held}
-    rng, state, used, step = np.random.default_rng(seed), None, 0.0, 0
-    while used < seconds:
-        order = rng.permutation(len(y))
-        for rows in order[: len(y) // 128 * 128].reshape(-1, devices, 128 // devices):
+    rng, state, used, done = np.random.default_rng(seed), None, 0.0, 0
+    batches = _batches(rng, len(y), devices, 128 // devices)
+    for end in ends:
+        for step, rows in zip(range(done, end), batches, strict=False):
             keys, began = jax.random.split(jax.random.key(step), devices), time.perf_counter()
             x = np.where(
                 rng.random((*rows.shape, 1, 1, 1)) < 0.5, data.images[rows], data.images[rows, :, ::-1]
             )
             state = optimiser.init(weights, keys, (x, y[rows])) if state is None else state
-            now = {"learning_rate": rate * (1 - used / seconds), "momentum": 0.9, "damping": 1e-3}
+            now = {"learning_rate": rate * (1 - step / ends[-1]), "momentum": 0.9, "damping": 1e-3}
             now = {name: np.full(devices, value, np.float32) for name, value in now.items()}
             weights, state, _ = jax.block_until_ready(
                 optimiser.step(weights, state, keys, batch=(x, y[rows]), global_step_int=step, **now)
             )
-            used, step = used + (time.perf_counter() - began) * (step > 10), step + 1
-            if used >= seconds:
-                break
+            used += (time.perf_counter() - began) * (step > 10)
+        done = end
+        yield None
     params = replaced(first, {path: np.asarray(leaf)[0] for path, leaf in weights.items()})
     params = call(with_statistics, loop.objective, params, loop.data, jax.random.key(0))
     accuracy = dataclasses.replace(classifier, params=jax.device_get(params)).accuracy(test)
-    return {"accuracy": accuracy, "seconds": used, "steps": step}
+    yield {"accuracy": accuracy, "seconds": used * done / max(done - 11, 1), "steps": done}

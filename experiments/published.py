@@ -1,9 +1,9 @@
-"""simpleNN's published study: test accuracy by C and subsample size, and memory by chunk size.
+"""simpleNN's published study on CIFAR-10: test accuracy by C and subsample size, and memory by chunk size.
 
-Its figures are for all of CIFAR-10 and 100 iterations, which is `cifar10 --scale 1`.
+By default it runs one cell. Each cell is a run folder under --out, so the same command resumes it.
 """
 
-import functools
+import argparse
 import itertools
 import math
 
@@ -22,38 +22,24 @@ ACCURACY = {
 MEMORY_GB = {"CNN_4layers": (3.1, 1.8, 1.1), "CNN_7layers": (7.2, 3.8, 2.1)}
 
 
+def cell(data: snn.Dataset, net: str, C: float, share: float, args: argparse.Namespace) -> tuple[str, ...]:
+    solver, out = snn.NewtonCG(math.ceil(share * len(data))), args.out / f"{net}-{C:g}-{share:g}"
+    result = snn.train(data, net, solver, C=C, steps=args.iterations, out=out, resume=True).result
+    ours, theirs = 100 * result["test_accuracy"], ACCURACY[net][C][SHARES.index(share)]
+    return net, f"{C:g}", f"{share:.0%}", f"{ours:.2f}", f"{theirs:.2f}", f"{result['seconds'] / 60:.0f}"
+
+
 def main() -> None:
     options = common.parser("published", __doc__)
-    options.add_argument("data", nargs="?", default="cifar10", help="with a test part")
-    options.add_argument("--scale", type=float, default=1, help="the share of the training images to use")
-    options.add_argument("--iterations", type=int, default=100)
-    options.add_argument("--nets", nargs="+", choices=ACCURACY, default=list(ACCURACY))
+    options.add_argument("data", nargs="?", default="cifar10", help="all of CIFAR-10, with its test part")
+    options.add_argument("--iterations", type=int, default=100, help="the study has 100")
+    options.add_argument("--nets", nargs="+", choices=ACCURACY, default=["CNN_4layers"])
+    options.add_argument("--C", nargs="+", type=float, choices=(0.01, 0.1, 1), default=[0.01])
+    options.add_argument("--shares", nargs="+", type=float, choices=SHARES, default=[0.05])
     args = options.parse_args()
     data = common.load(args.data)
-    data, found = data[: round(args.scale * len(data))], {}
-    print(f"ours: {len(data)} images, {args.iterations} iterations; published (in brackets): 50000 and 100")
-
-    def accuracy(net: str, C: float, share: float) -> float:
-        solver = snn.NewtonCG(math.ceil(share * len(data)))
-        return 100 * snn.train(data, net, solver, C=C, steps=args.iterations).result["test_accuracy"]
-
-    folder = args.out / f"{args.data.rstrip('/').rpartition('/')[2]}-{len(data)}-{args.iterations}"
-    for net in args.nets:
-        for share, C in itertools.product(SHARES, ACCURACY[net]):
-            found[net, C, share] = common.remembered(
-                folder / f"{net}-{C}-{share}.json", functools.partial(accuracy, net, C, share)
-            )
-        rows = [
-            (
-                f"C = {C}",
-                *(
-                    f"{found[net, C, share]:.2f} ({theirs:.2f})"
-                    for share, theirs in zip(SHARES, row, strict=True)
-                ),
-            )
-            for C, row in ACCURACY[net].items()
-        ]
-        say_table((net, *(f"subsample {share:.0%}" for share in SHARES)), rows)
+    rows = [cell(data, *point, args) for point in itertools.product(args.nets, args.C, args.shares)]
+    say_table(("network", "C", "subsample", "test accuracy %", "published", "minutes"), rows)
 
     def gigabytes(net: str, chunk: int) -> float:
         solver = snn.NewtonCG(product="recomputed")
@@ -67,8 +53,6 @@ def main() -> None:
         for net, row in MEMORY_GB.items()
     ]
     say_table(("predicted GB at full scale, one device", *(f"chunk {chunk}" for chunk in CHUNKS)), rows)
-    names = [f"{net}, C {C}, {share:.0%}" for net, C, share in found]
-    common.bar_figure(args.out / "published.png", names, list(found.values()), "test accuracy (%)")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """Untuned fast-newton against tuned Muon, schedule-free AdamW, SOAP and kfac-jax, on one Swift preset.
 
 All share the network, the kernels, the loss and the flips. Each rival's trials are as long as the race.
+In the race they take turns of about a second, so that a change in the machine's speed meets them all.
 Every run is kept under --out, so the same command goes on where it stopped.
 """
 
 import argparse
 import functools
 import statistics
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import simplenn_jax as snn
 
@@ -36,8 +38,9 @@ SHARED = {
     "f_sample": 512,
 }
 # The first rate of each search, which goes on in factors of 2 while the best trial is at an end.
-RATES = {"muon": 0.1, "schedule-free": 0.01, "soap": 0.01, "kfac-jax": 0.01}
-MOST_TRIALS, PROBE_STEPS = 6, 60
+RATES = {"muon": 0.1, "schedule-free": 0.01, "soap": 0.01, "kfac-jax": 0.02}
+MOST_TRIALS, PROBE_STEPS, TURNS = 6, 90, 30
+Result = dict[str, Any]
 
 
 def transformation(name: str, rate: Any, steps: Any) -> optax.GradientTransformation:
@@ -68,53 +71,66 @@ def transformation(name: str, rate: Any, steps: Any) -> optax.GradientTransforma
     return optax.partition(parts, functools.partial(jax.tree.map, is_hidden))
 
 
-def trained(name: str, parts: Any, net: str, rate: float, steps: int, seed: int) -> dict[str, Any]:
+class Entry(NamedTuple):
+    name: str
+    rate: float
+    steps: int  # A schedule needs its end, so a time becomes a number of steps.
+
+
+def training(entry: Entry, parts: Any, net: str, seed: int) -> Iterator[Result | None]:
+    """Pauses after each of its turns, and last gives the result."""
+    name, rate, steps = entry
+    ends = [max(1, steps * turn // TURNS) for turn in range(1, TURNS + 1)]
+    if name == "kfac-jax":
+        from experiments import kfac_peer
+
+        yield from kfac_peer.scheduled(*parts, net, SHARED, rate, ends, seed)
+        return
     if name == "fast-newton":
         solver = snn.FastNewton(horizon=steps)
     else:
         # As part of the state, the two numbers leave the compiled step as it is.
         solver = snn.Optax(optax.inject_hyperparams(transformation, ["name"])(name, rate, float(steps)))
     settings = keyword_settings(solver, SHARED | {"seed": seed, "steps": 10**6})
-    result = Run(make_job(parts[0], net, settings, test=parts[1])).execute(last_step=steps).result
-    return {"accuracy": result["test_accuracy"], "seconds": result["seconds"], "steps": result["steps"]}
+    run = Run(make_job(parts[0], net, settings, test=parts[1]))
+    for end in ends:
+        run.loop.run(last_step=end)
+        yield None
+    result = run.execute(last_step=steps).result
+    yield {"accuracy": result["test_accuracy"], "seconds": result["seconds"], "steps": result["steps"]}
 
 
-class Entrant:
-    def __init__(self, name: str, data: snn.Dataset, args: argparse.Namespace) -> None:
-        self.name, self.net, self.seconds = name, args.net, args.seconds
+class Race:
+    def __init__(self, args: argparse.Namespace) -> None:
+        data, self.net, self.seconds = common.load(args.data), args.net, args.seconds
         self.folder = args.out / f"{Path(args.data).stem}-{args.net}-{args.seconds:g}s"
         self.parts = {"tuning": data.split(0.1), "race": (data, data.test)}
-        self.paces: list[float] = []
 
-    def run(self, stage: str, rate: float, seed: int, seconds: float) -> dict[str, Any]:
-        """A schedule needs its number of steps, which comes from the pace of the runs so far."""
+    def in_turns(self, entries: list[Entry], stage: str, seed: int) -> list[Result]:
+        runs = [training(entry, self.parts[stage], self.net, seed) for entry in entries]
+        return list(list(zip(*runs, strict=True))[-1])
 
-        def train(steps: int) -> dict[str, Any]:
-            return trained(self.name, self.parts[stage], self.net, rate, steps, seed)
+    def round(self, title: str, entries: list[Entry], seed: int) -> list[Result]:
+        file = self.folder / f"{title}-{'-'.join(entry.name for entry in entries)}.json"
+        return common.remembered(file, lambda: self.in_turns(entries, "race", seed))
 
-        def timed() -> dict[str, Any]:
-            if self.name == "kfac-jax":
-                from experiments import kfac_peer
-
-                return kfac_peer.run_scheduled(*self.parts[stage], self.net, SHARED, rate, seconds, seed)
-            paces = self.paces[-3:] or [train(PROBE_STEPS)["seconds"] / PROBE_STEPS]
-            return train(max(1, round(seconds / statistics.median(paces))))
-
-        found = common.remembered(
-            self.folder / f"{self.name}-{stage}-{rate:g}-{seconds:.3g}-{seed}.json", timed
-        )
-        self.paces.append(found["seconds"] / max(found["steps"], 1))
-        return found
-
-    def tuned_rate(self) -> float:
+    def tuned_rate(self, name: str, steps: int) -> float:
         trials: dict[float, float] = {}
-        wanted = [RATES[self.name]]
+        wanted = [RATES[name]]
         while wanted and len(trials) < MOST_TRIALS:
-            trials[wanted[0]] = self.run("tuning", wanted[0], 0, self.seconds)["accuracy"]
+            entry = Entry(name, wanted[0], steps)
+            trials[entry.rate] = common.remembered(
+                self.folder / f"{name}-tuning-{entry.rate:g}-{self.seconds:.3g}-0.json",
+                lambda entry=entry: self.in_turns([entry], "tuning", 0)[0],
+            )["accuracy"]
             best = max(trials, key=trials.__getitem__)
             wanted = [rate for rate in (2 * best, best / 2) if rate not in trials]
-        print(f"{self.name}: validation accuracy by rate {dict(sorted(trials.items()))}", flush=True)
+        print(f"{name}: validation accuracy by rate {dict(sorted(trials.items()))}", flush=True)
         return best
+
+
+def steps_within(seconds: float, earlier: Result) -> int:
+    return max(1, round(seconds * earlier["steps"] / earlier["seconds"]))
 
 
 def main() -> None:
@@ -125,19 +141,32 @@ def main() -> None:
     options.add_argument("--seconds", type=float, default=60)
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()
-    data = common.load(args.data)
-    ours, rivals = Entrant("fast-newton", data, args), [Entrant(name, data, args) for name in args.rivals]
-    entries = [(ours, 0.0, args.seconds), (ours, 0.0, args.seconds / 1.5)]
-    entries += [(rival, rival.tuned_rate(), args.seconds) for rival in rivals]
-    rounds = [[who.run("race", rate, seed, s) for who, rate, s in entries] for seed in range(args.seeds)]
-    rows = []
-    for (who, rate, _), runs in zip(entries, zip(*rounds, strict=True), strict=True):
+    race, names = Race(args), ["fast-newton", *args.rivals]
+    last = race.round("probe", [Entry(name, RATES.get(name, 0), PROBE_STEPS) for name in names], 0)
+    rates = {
+        name: race.tuned_rate(name, steps_within(args.seconds, probe))
+        for name, probe in zip(args.rivals, last[1:], strict=True)
+    }
+    # fast-newton also enters with two thirds of the time.
+    names, last, budgets = (
+        [names[0], *names],
+        [last[0], *last],
+        [args.seconds / 1.5, *[args.seconds] * len(names)],
+    )
+    rounds, rows = [], []
+    for seed in range(args.seeds):
+        entries = [
+            Entry(name, rates.get(name, 0), steps_within(seconds, earlier))
+            for name, seconds, earlier in zip(names, budgets, last, strict=True)
+        ]
+        rounds.append(last := race.round(f"seed-{seed}", entries, seed))
+    for name, runs in zip(names, zip(*rounds, strict=True), strict=True):
         seconds, steps, mean = (
             statistics.fmean(run[k] for run in runs) for k in ("seconds", "steps", "accuracy")
         )
         each = ", ".join(f"{100 * run['accuracy']:.1f}" for run in runs)
         rows.append(
-            (who.name, f"{rate or ''}", f"{seconds:.1f}", f"{steps:.0f}", f"{100 * mean:.2f} ({each})")
+            (name, f"{rates.get(name, '')}", f"{seconds:.1f}", f"{steps:.0f}", f"{100 * mean:.2f} ({each})")
         )
     print(f"{args.net} on {processor().name}")
     say_table(("solver", "rate", "seconds", "steps", "test accuracy %"), rows)
