@@ -1,13 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK := tests/data tests/kernels tests/release tests/solvers/test_reference.py tests/solvers/test_parts.py
+EXTRAS := --extra sklearn --extra pretrained --extra tensorboard
+UV_PIP = VIRTUAL_ENV=.venv-$* .venv-$*/bin/uv --native-tls pip
 
-.PHONY: run test check format bench gpu-check
+.PHONY: run test test-quick test-lowest test-newest check format bench gpu-check
 
 run: .venv/.installed  ## Train on the packaged sample
 	$(BIN)/simplenn auto --time_max 20
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-quick: .venv/.dev  ## For daily work
+	$(BIN)/pytest -q -n 2 --dist worksteal $(QUICK)
+
+# Our own dependencies are installed first and then pinned, so that the test tools cannot move them.
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest: test-%:  ## For the newest JAX, give PYTHON=python3.12 or later
+	$(PYTHON) -m venv --clear .venv-$*
+	.venv-$*/bin/pip install -q uv
+	$(UV_PIP) install -q --resolution $(RESOLUTION) -r pyproject.toml $(EXTRAS)
+	$(UV_PIP) freeze > .venv-$*/pins.txt
+	$(UV_PIP) install -q -c .venv-$*/pins.txt -e ".[dev]"
+	.venv-$*/bin/python -m pip list | grep -E "^(jax|jaxlib|optax|numpy|scipy) "
+	.venv-$*/bin/pytest -q -n 2 --dist worksteal
 
 check: .venv/.dev
 	$(BIN)/ruff check .
