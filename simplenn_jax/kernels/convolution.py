@@ -1,4 +1,4 @@
-"""Five forms of one function: a convolution, then a max-pool without overlap, without the bias.
+"""Six forms of one function: a convolution, then a max-pool without overlap, without the bias.
 
 On CPU, XLA's own convolution has no fast filter gradient inside a loop. So the CPU forms are plain
 matrix products, whose derivatives are matrix products too, and autodiff needs no help.
@@ -14,7 +14,8 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
-from simplenn_jax.kernels import rounded, winograd
+from simplenn_jax.base.trees import Shape
+from simplenn_jax.kernels import rounded, winograd, winograd_large
 from simplenn_jax.kernels.linear import product, transposed_once
 from simplenn_jax.kernels.windows import (
     pad_to,
@@ -138,16 +139,30 @@ def _winograd(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Po
     return y.reshape(n, 2 * down, 2 * across, -1)[:, :rows, :columns], None
 
 
+def _winograd_large(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    y = winograd_large.window_outputs(kernel, x, g.pool)
+    return (y[0], None) if g.pool == 1 else pick(y, y.shape[1:], winners)
+
+
 FORMS = {
     "native": Form(lambda kernel, g: kernel, _native),
     "patches": Form(lambda kernel, g: kernel, _patches),
     "rounded": Form(lambda kernel, g: kernel, _rounded),
     "tiles": Form(_tile_kernel, _tiles),
     "winograd": Form(lambda kernel, g: winograd.transformed_kernel(kernel), _winograd),
+    "winograd_large": Form(lambda kernel, g: winograd_large.transformed_kernel(kernel), _winograd_large),
 }
 
 
-def choose_form(g: Geometry, channels: int, dtype: Any) -> Form:
+def _suits_large_tiles(rows: int, columns: int, channels: int) -> bool:
+    """Each tile saves work, if few are wasted at the edge, but the larger kernel must be read and summed."""
+    large, small = (-(-rows // side) * -(-columns // side) for side in (4, 2))
+    return 36 * large < 0.8 * 16 * small and 32 * large >= max(channels, 64)
+
+
+def choose_form(g: Geometry, shape: Shape, dtype: Any) -> Form:
+    """For images of `shape`."""
+    channels = shape[2]
     if not for_cpu():
         return FORMS["native"]
     if multiplies_in_bfloat16() and channels > 4:
@@ -158,18 +173,18 @@ def choose_form(g: Geometry, channels: int, dtype: Any) -> Form:
         if channels <= 4:
             return FORMS["tiles"]
         if (g.size, g.stride) == (3, 1):
-            return FORMS["winograd"]
+            return FORMS["winograd_large" if g.padding == 1 and _suits_large_tiles(*shape) else "winograd"]
     return FORMS["patches"]
 
 
-def prepared_kernel(kernel: Array, g: Geometry) -> Array:
-    """A (row, column, in, out) kernel as `convolve` takes it; linear."""
-    return choose_form(g, kernel.shape[2], kernel.dtype).prepare(kernel, g)
+def prepared_kernel(kernel: Array, g: Geometry, shape: Shape) -> Array:
+    """A (row, column, in, out) kernel as `convolve` takes it for images of `shape`; linear."""
+    return choose_form(g, shape, kernel.dtype).prepare(kernel, g)
 
 
 def convolve(prepared: Array, bias: Array | None, x: Array, winners: Array | None, g: Geometry) -> Pooled:
     """The pooled output with its bias, and the winners. Given `winners`, it uses those."""
-    form = choose_form(g, x.shape[-1], x.dtype)
+    form = choose_form(g, x.shape[1:], x.dtype)
     y, winners = form.apply(prepared, x, winners, g)
     y = y if bias is None else y + bias[None, None, None]
     return transposed_once(y), winners

@@ -31,7 +31,7 @@ def matrix_product_rate(mesh: Mesh, dtype: type | np.dtype = jnp.float32) -> flo
 
 def _layer_gradients(bfloat16: bool, x: Array, kernel: Array) -> tuple[Array, Array]:
     def layer(x: Array, kernel: Array) -> Array:
-        return convolve(prepared_kernel(kernel, _LAYER), None, x, None, _LAYER)[0]
+        return convolve(prepared_kernel(kernel, _LAYER, x.shape[1:]), None, x, None, _LAYER)[0]
 
     def both_ways(_: Any, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         y, pull = jax.vjp(layer, *pair)

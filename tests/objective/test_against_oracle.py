@@ -158,6 +158,7 @@ def test_pooling_ties_have_one_winner():
 )
 def test_each_form_of_convolution(form, size, stride, padding, pool, rows, columns):
     geometry = Geometry(*{"winograd": (3, 1), "rounded": (size, 1)}.get(form, (size, stride)), padding, pool)
+    geometry = Geometry(3, 1, 1, pool) if form == "winograd_large" else geometry
     rng = np.random.default_rng(size)
     x = rng.normal(size=(2, rows, columns, 2)).astype(np.float32)
     kernel = rng.normal(size=(geometry.size, geometry.size, 2, 3)).astype(np.float32)

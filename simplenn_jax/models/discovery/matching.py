@@ -139,7 +139,7 @@ def _convolution(node: Node, views: Views, unit: int) -> Use | None:
     layout = Layout(view.shape, view.at([*sides, inputs]), view.at([outputs]))
     geometry = Geometry(sizes[0], window.strides[0], int(even), 1) if fast else None
     return Use(
-        Convolution(layout, window, groups, geometry),
+        Convolution(layout, window, groups, geometry, (*lengths, x.shape[channels])),
         (view.source, None),
         x,
         (batch, *spatial, channels),

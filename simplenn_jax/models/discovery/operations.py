@@ -62,6 +62,7 @@ class Convolution(_Matrix):
 
     Attributes:
         geometry: Where the window is square, it selects the fast forms, with their padding and pooling.
+        image: The shape of one image, on which the fastest form depends.
         hoisted: Whether the kernel is transformed once per pass. All its uses must then be alike.
     """
 
@@ -70,11 +71,12 @@ class Convolution(_Matrix):
     window: Window
     groups: int
     geometry: Geometry | None
+    image: Shape
     hoisted: bool = False
 
     def _kernel(self, weight: Array) -> Array:
         kernel = self.layout.matrix(weight).reshape(*self.window.sizes, -1, self.layout.fan_out)
-        return prepared_kernel(kernel, self.geometry) if self.geometry else kernel
+        return prepared_kernel(kernel, self.geometry, self.image) if self.geometry else kernel
 
     def prepare(self, params: PyTree, shape: Shape) -> PyTree:
         return (self._kernel(params[0]), params[1]) if self.hoisted else params

@@ -57,7 +57,7 @@ class Conv(WeightedLayer, kind="conv"):
         return weights if self.bias else weights._replace(bias=None)
 
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
-        kernel = prepared_kernel(weights[0], self.geometry)
+        kernel = prepared_kernel(weights[0], self.geometry, x.shape[1:])
         return convolve(kernel, weights[1], x, winners, self.geometry)
 
     def fused(self, following: Sequence[Layer]) -> tuple[Layer, ...]:
@@ -93,7 +93,7 @@ class _FusedConv(Conv):
 
     def prepare(self, params: Weights, shape: Shape) -> Weights:
         return jax.tree.map(
-            lambda leaf: prepared_kernel(leaf, self.geometry) if leaf.ndim == 4 else leaf, params
+            lambda leaf: prepared_kernel(leaf, self.geometry, shape) if leaf.ndim == 4 else leaf, params
         )
 
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
