@@ -121,7 +121,9 @@ def _registered(name: str, operation: Any, weights: Any, x: jax.Array) -> jax.Ar
     """A site's output from our kernels, tagged for kfac-jax, which needs it before any pooling."""
     if isinstance(operation, snn.Conv):
         g = operation.geometry
-        y = convolve(prepared_kernel(weights[0], g._replace(pool=1), x.shape[1:]), None, x, None, g._replace(pool=1))[0]
+        y = convolve(
+            prepared_kernel(weights[0], g._replace(pool=1), x.shape[1:]), None, x, None, g._replace(pool=1)
+        )[0]
         numbers = jax.lax.conv_dimension_numbers(x.shape, weights[0].shape, ("NHWC", "HWIO", "NHWC"))
         geometry = {"window_strides": (g.stride,) * 2, "padding": ((g.padding,) * 2,) * 2}
         y = kfac_jax.register_conv2d(y, x, weights[0], dimension_numbers=numbers, **geometry)

@@ -38,7 +38,7 @@ SHARED = {
     "f_sample": 512,
 }
 # The first rate of each search, which goes on in factors of 2 while the best trial is at an end.
-RATES = {"muon": 0.1, "schedule-free": 0.01, "soap": 0.01, "kfac-jax": 0.02}
+RATES = {"muon": 0.4, "schedule-free": 0.08, "soap": 0.02, "kfac-jax": 0.04}
 MOST_TRIALS, PROBE_STEPS, TURNS = 6, 90, 30
 Result = dict[str, Any]
 

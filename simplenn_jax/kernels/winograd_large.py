@@ -59,7 +59,9 @@ def _mixed(factors: np.ndarray, terms: Sequence[Array], axes: Sequence[int]) -> 
 def _along(x: Array, *axes: int) -> list[Array]:
     """`x` at each index of `axes`, with the last of them running fastest."""
     places = itertools.product(*(range(x.shape[axis]) for axis in axes))
-    return [x[tuple(dict(zip(axes, at, strict=True)).get(a, slice(None)) for a in range(x.ndim))] for at in places]
+    return [
+        x[tuple(dict(zip(axes, at, strict=True)).get(a, slice(None)) for a in range(x.ndim))] for at in places
+    ]
 
 
 def _viewed(x: Array, *shape: int) -> Array:
