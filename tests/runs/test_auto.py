@@ -34,7 +34,7 @@ def test_given_flags_are_kept_and_the_others_follow_them():
     assert not {"shift", "reflect", "solver", "first_batch", "C"} & set(fixed)
 
 
-def test_bfloat16_is_chosen_only_where_it_is_faster():
+def test_bfloat16_is_chosen_only_where_its_trial_is_fast_enough():
     assert [chosen(speed=(50, rate))["bfloat16"] for rate in (None, 25, 90)] == [False, False, True]
     assert chosen(speed=(50, 90), float64=True)["bfloat16"] is False
 

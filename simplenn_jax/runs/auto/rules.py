@@ -18,7 +18,7 @@ from simplenn_jax.solvers.solver import as_solver
 DEFAULT_SECONDS = 60.0
 # docs/auto.md gives the reason for each of these.
 _EFFICIENCY, _LEAST_GAIN = 0.5, 0.7
-_LEAST_IMAGES = dict(zip(SIZES, (0, 5_000, 10_000, 20_000, 45_000, 140_000, 1_000_000), strict=True))
+_LEAST_IMAGES = dict(zip(SIZES, (0, 15_000, 45_000, 130_000, 400_000, 1_200_000, 3_600_000), strict=True))
 _MOST_EPOCHS, _LEAST_STEPS = 100, 300
 _SHIFT_EPOCHS, _F_SAMPLE = 8, 512
 
