@@ -4,6 +4,7 @@ TRAIN and TEST are folders of photos. `enlarged` makes such folders from any DAT
 """
 
 import argparse
+import functools
 import json
 import shutil
 import tempfile
@@ -35,7 +36,7 @@ def write_photos(data: snn.Dataset, folder: Path, count: int, side: int) -> Path
 def enlarged(args: argparse.Namespace) -> None:
     data = common.load(args.paths[0])
     write_photos(data, args.out / "train", len(data), 224)
-    write_photos(data.test, args.out / "test", min(len(data.test), 400), 224)
+    write_photos(data.test, args.out / "test", min(len(data.test), 1000), 224)
 
 
 def ours(command: str, data: Any, cache: Path, *flags: Any) -> dict[str, Any]:
@@ -71,19 +72,18 @@ def head(args: argparse.Namespace) -> None:
 
 
 def whole(args: argparse.Namespace) -> None:
-    """The peer's seconds include decoding and testing, and ours do not, so we get nine tenths of them."""
-    (train, test), theirs = args.paths, peer(*args.paths, "all", args.epochs)
-    flags = (
-        "--test",
-        test,
-        "--pretrained",
-        RESNET,
-        "--freeze",
-        0,
-        "--time_max",
-        round(0.9 * theirs["seconds"]),
-    )
-    show({"ours, --freeze 0": ours("auto", train, args.out / "cache", *flags), "the peer's all": theirs})
+    """The peer's seconds include decoding and testing, and ours do not, so we get 85% of them."""
+    (train, test), folder = args.paths, args.out / "-".join(Path(args.paths[0]).resolve().parts[-2:])
+    file = folder / f"peer-{args.epochs}.json"
+    runs = {"the peer's all": common.remembered(file, lambda: peer(train, test, "all", args.epochs))}
+    seconds = round(0.85 * runs["the peer's all"]["seconds"])
+    for freeze in ("all", 0):
+        flags = "--test", test, "--pretrained", RESNET, "--freeze", freeze, "--time_max", seconds
+        runs[f"ours, --freeze {freeze}"] = common.remembered(
+            folder / f"freeze-{freeze}-{seconds}.json",
+            functools.partial(ours, "auto", train, args.out / "cache", *flags),
+        )
+    show(runs)
 
 
 def streaming(args: argparse.Namespace) -> None:
