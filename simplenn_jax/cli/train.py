@@ -70,7 +70,7 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
         from simplenn_jax.compat.log import Log
         from simplenn_jax.data.load import SAMPLE
         from simplenn_jax.reports.profile import Profiler
-        from simplenn_jax.runs.auto.run import AutoRun, size_rule
+        from simplenn_jax.runs.auto.run import AutoRun, auto_job
         from simplenn_jax.runs.folder.files import CONFIG, fresh_name
         from simplenn_jax.runs.folder.tensorboard import TensorBoard
         from simplenn_jax.runs.job import job_from_flags, recorded_job
@@ -82,7 +82,7 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
         if recorded:
             run = Run(recorded_job(out, recorded, flags), recorded)
         elif choosing:
-            job = job_from_flags({"solver": "fast-newton"} | flags, sizing=size_rule(flags))
+            job = auto_job(flags)
             run = AutoRun(job, {"data": SAMPLE} | flags, tell if is_leader() else lambda line: None)
             del job  # The loop has its own copy of the images.
         else:

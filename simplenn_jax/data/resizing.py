@@ -16,6 +16,7 @@ Size = tuple[int, int]
 SizeRule = Callable[[Sequence[Size]], Size | None]
 
 _CHOSEN_SIDE, _LARGEST_KEPT = 64, 256
+_DETAIL_SAMPLE, _LOST_VARIANCE = 32, 0.002
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -37,6 +38,20 @@ def small_size(sizes: Sequence[Size]) -> Size | None:
     cause = "large" if len(set(sizes)) == 1 else f"of {len(set(sizes))} sizes"
     notice(f"the images are {cause}, and are brought to {size[0]}x{size[1]}; --resize H W sets another size")
     return size
+
+
+def detail_side(images: np.ndarray, sides: Sequence[int]) -> int | None:
+    """The first of `sides` at which NHWC images keep their detail, as enlarged or blurred ones do."""
+    sample = images[np.unique(np.linspace(0, len(images) - 1, _DETAIL_SAMPLE).astype(int))]
+    planes = [Image.fromarray(plane) for plane in sample.mean(-1, dtype=np.float32)]
+    own, lanczos = min(images.shape[1:3]), Image.Resampling.LANCZOS
+
+    def keeps(plane: Image.Image, side: int) -> bool:
+        small = plane.resize((plane.width * side // own, plane.height * side // own), lanczos)
+        lost = np.asarray(plane) - np.asarray(small.resize(plane.size, lanczos))
+        return bool(lost.var() <= _LOST_VARIANCE * np.asarray(plane).var())
+
+    return next((side for side in sides if side < own and all(keeps(p, side) for p in planes)), None)
 
 
 def covering(image: Image.Image, size: Size) -> Image.Image:

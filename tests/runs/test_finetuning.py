@@ -12,7 +12,9 @@ from jax import lax
 import simplenn_jax as snn
 from simplenn_jax.base.trees import by_path
 from simplenn_jax.data.dataset import held_out_rows
+from simplenn_jax.data.resizing import resized
 from simplenn_jax.runs.auto import finetuning
+from simplenn_jax.runs.auto.run import auto_job
 from simplenn_jax.runs.finetuning.head import head_sample
 from simplenn_jax.runs.finetuning.pretrained import load_pretrained
 from simplenn_jax.runs.job import make_job
@@ -25,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("float32")
 MEAN, DEVIATION = np.array([0.5, 0.4, 0.3]), np.array([0.2, 0.3, 0.25])
 
 
-def write_resnet(folder, bottleneck=False, architecture="resnet18"):
+def write_resnet(folder, bottleneck=False, architecture="resnet18", side=16):
     rng, tensors = np.random.default_rng(0), {}
 
     def add(convolution, norm, inputs, outputs, size):
@@ -51,7 +53,7 @@ def write_resnet(folder, bottleneck=False, architecture="resnet18"):
     safetensors.numpy.save_file(
         {name: np.float32(t)[...] for name, t in tensors.items()}, folder / "model.safetensors"
     )
-    about = {"input_size": [3, 16, 16], "mean": MEAN.tolist(), "std": DEVIATION.tolist()}
+    about = {"input_size": [3, side, side], "mean": MEAN.tolist(), "std": DEVIATION.tolist()}
     (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": about}))
     return tensors
 
@@ -263,3 +265,35 @@ def test_auto_goes_deeper_only_where_the_time_allows_and_the_head_falls_short(
     monkeypatch.setattr(finetuning, "_head_accuracy", lambda job: accuracy)
     job = make_job(snn.Dataset(*stripes(48)), None, Settings(pretrained=tmp_path / "net"))
     assert finetuning._depth(job, gflop).value == freeze
+
+
+def test_only_deeper_layers_take_enlarged_images_at_a_smaller_size(tmp_path):
+    write_resnet(tmp_path / "net", side=224)
+    rng, labels = np.random.default_rng(0), np.array(list("abab"))
+    enlarged = resized(rng.integers(0, 256, (4, 12, 12, 3), np.uint8), (224, 224, 3))
+    one_sharp = np.concatenate([enlarged[:3], rng.integers(0, 256, (1, 224, 224, 3), np.uint8)])
+    for name, images in (("enlarged", enlarged), ("one-sharp", one_sharp)):
+        formats.pictures(tmp_path / name, images, labels)
+
+    def side(name, **flags):
+        job = auto_job({"data": str(tmp_path / name), "pretrained": str(tmp_path / "net"), **flags})
+        return job.data.dim[0]
+
+    assert side("enlarged", freeze=0) == 96
+    assert side("enlarged", freeze="all") == side("enlarged") == side("one-sharp", freeze=0) == 224
+    assert side("enlarged", freeze=0, resize=(160, 160)) == 160
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "freeze", "expected"),
+    [(0.95, 0, {"epoch_max"}), (0.8, 0, {"smoothing", "shift"}), (0.8, 3, {"smoothing"})],
+)
+def test_deeper_layers_are_regularised_by_how_well_the_head_does(
+    tmp_path, photos, monkeypatch, accuracy, freeze, expected
+):
+    monkeypatch.setattr(finetuning, "_head_accuracy", lambda job: accuracy)
+    values = {"freeze": freeze, "bfloat16": False, "flip": False}
+    job = make_job(snn.Dataset(*stripes(48)), None, Settings(pretrained=str(tmp_path / "net")))
+    for choice in finetuning.finetuning_rules(job, 3, values, 100):
+        values[choice.flag] = choice.value
+    assert {flag for flag in ("epoch_max", "smoothing", "shift") if values.get(flag)} == expected

@@ -10,11 +10,11 @@ import numpy as np
 from simplenn_jax.base.errors import notice
 from simplenn_jax.data.dataset import required_labels
 from simplenn_jax.data.labels import class_indices
-from simplenn_jax.data.resizing import Size
+from simplenn_jax.data.resizing import Size, detail_side
 from simplenn_jax.models.network import freezing
 from simplenn_jax.models.network.layers.residual import Residual
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.auto.rules import Choice, images_within
+from simplenn_jax.runs.auto.rules import Choice, images_within, shift_rules
 from simplenn_jax.runs.auto.symmetry import mirroring_suits
 from simplenn_jax.runs.finetuning.head import head_sample, held_out_scores
 from simplenn_jax.runs.job import Job
@@ -23,7 +23,7 @@ from simplenn_jax.runs.start import labels_and_network, starting_model, training
 # docs/photos.md gives the reason for each of these.
 _STRIDE, _LEAST_SIDE, _MOST_ENLARGEMENT = 32, 64, 3
 _GOOD_ENOUGH, _FEW_IMAGES, _LEAST_STEPS, _BATCH = 0.9, 500, 30, 32
-_NEWTON_PRODUCTS = 2e8
+_NEWTON_PRODUCTS, _SHIFT_EPOCHS = 2e8, 2
 
 
 def size_within(net: Network, gflop: float, sizes: Sequence[Size]) -> Size:
@@ -40,6 +40,23 @@ def size_within(net: Network, gflop: float, sizes: Sequence[Size]) -> Size:
         "--resize H W sets a size"
     )
     return side, side * columns // rows
+
+
+def true_size(job: Job, given: Mapping[str, Any]) -> Size | None:
+    """The size that enlarged images had before, if deeper layers are to be trained at a size that is ours.
+
+    A head gains from enlarged images, and passes over them once. Deeper layers gain more from further steps.
+    """
+    if (
+        not job.init
+        or not job.settings.pretrained
+        or "resize" in given
+        or given.get("freeze", "all") == "all"
+    ):
+        return None
+    sides = range(_LEAST_SIDE + _STRIDE, min(job.init.net.input_shape[0], *job.data.dim[:2]), _STRIDE)
+    side = detail_side(job.data.images, [side // _MOST_ENLARGEMENT for side in sides])
+    return (side, side) if side else None
 
 
 def _head_accuracy(job: Job) -> float:
@@ -96,7 +113,13 @@ def finetuning_rules(job: Job, classes: int, values: Mapping[str, Any], gflop: f
     elif values["solver"] == "fast-newton" and freeze != "all":
         yield Choice("first_batch", _BATCH, "a large network takes few steps in the time")
         yield Choice("f_sample", 2 * _BATCH, "the exact f would take a third of each epoch")
-        if asked and len(job.data) < _FEW_IMAGES and _head_accuracy(job) >= _GOOD_ENOUGH:
+        suited = asked and _head_accuracy(job) >= _GOOD_ENOUGH
+        if suited and len(job.data) < _FEW_IMAGES:
             yield Choice("epoch_max", 1, "the head alone does well, and more would memorise so few images")
+        if not suited:
+            yield Choice("smoothing", 0.1, "it keeps the model from fitting single labels")
+        if not suited and freeze == 0:  # A shift would make frozen layers run in every epoch.
+            epochs = images_within(net, gflop) / len(job.data)
+            yield from shift_rules(values, net.input_shape, epochs >= _SHIFT_EPOCHS)
     if freeze == 0 and "flip" not in values:
         yield Choice("flip", *mirroring_suits(job.data.images, required_labels(job.data)))

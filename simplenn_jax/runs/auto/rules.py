@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from simplenn_jax.base.trees import Shape
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.models.network.layer import with_shapes
 from simplenn_jax.models.network.network import Network
@@ -94,6 +95,15 @@ def choices(given: Mapping[str, Any], speed: Speed, further: Rules) -> Iterator[
             yield choice
 
 
+def shift_rules(values: Mapping[str, Any], shape: Shape, repeated: bool) -> Iterator[Choice]:
+    if not repeated or min(shape[:2]) < 8:
+        yield Choice("shift", 0, "too few epochs or pixels to gain from it")
+    else:
+        yield Choice("shift", max(1, round(min(shape[:2]) / 16)), "each image is seen many times")
+    if values["shift"]:
+        yield Choice("reflect", True, "a shift then leaves no edge")
+
+
 def training_rules(
     data: Dataset, classes: int, net: Network | None, values: Mapping[str, Any], gflop: float
 ) -> Iterator[Choice]:
@@ -123,9 +133,4 @@ def training_rules(
     if values["flip"] and as_solver(values["solver"]).unit == "epoch":
         yield Choice("alternate", True, "two epochs then show both sides of every image")
     yield Choice("mirror", values["flip"], "it helps exactly where flips do")
-    if epochs < _SHIFT_EPOCHS or min(data.dim[:2]) < 8:
-        yield Choice("shift", 0, "too few epochs or pixels to gain from it")
-    else:
-        yield Choice("shift", max(1, round(min(data.dim[:2]) / 16)), "each image is seen many times")
-    if values["shift"]:
-        yield Choice("reflect", True, "a shift then leaves no edge")
+    yield from shift_rules(values, data.dim, epochs >= _SHIFT_EPOCHS)

@@ -19,12 +19,12 @@ from simplenn_jax.data.labels import classes_of
 from simplenn_jax.data.resizing import small_size
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.auto.finetuning import finetuning_rules, size_within
+from simplenn_jax.runs.auto.finetuning import finetuning_rules, size_within, true_size
 from simplenn_jax.runs.auto.rules import Choice, budget_gflop, choices, most_steps, training_rules
 from simplenn_jax.runs.auto.speed import machine_speed
 from simplenn_jax.runs.classifier import Model
 from simplenn_jax.runs.inputs import INPUTS
-from simplenn_jax.runs.job import Job, Sizing, make_job, recorded_settings
+from simplenn_jax.runs.job import Job, Sizing, job_from_flags, make_job, recorded_settings
 from simplenn_jax.runs.kept_run import recorded_config
 from simplenn_jax.runs.run import Run
 from simplenn_jax.runs.start import labels_and_network, training_part
@@ -65,6 +65,15 @@ def size_rule(given: Mapping[str, Any]) -> Sizing:
     )
 
 
+def auto_job(flags: Mapping[str, Any]) -> Job:
+    """Images that prove to be enlarged are read again, so that the recorded size repeats the run."""
+    started = {"solver": "fast-newton"} | dict(flags)
+    job = job_from_flags(started, sizing=size_rule(flags))
+    own = true_size(job, flags)
+    size = own and size_rule(flags)(job.init)([own] * len(job.data))
+    return job_from_flags(started | {"resize": size}) if size and size != job.data.dim[:2] else job
+
+
 def _advice(job: Job, classes: int) -> Iterator[str]:
     counts = np.unique(required_labels(job.data), return_counts=True)[1]
     photos = job.data.dim[2] == 3 and min(job.data.dim[:2]) >= 32
@@ -82,7 +91,7 @@ class AutoRun(Run):
         self._tell, self._flags = tell, {name: value for name, value in given.items() if name != "steps"}
         if job.settings.pretrained and not job.settings.resize:
             size = (job.data.source or {}).get("resize") or size_rule(given)(job.init)(
-                [job.data.dim[:2]] * len(job.data)
+                [true_size(job, given) or job.data.dim[:2]] * len(job.data)
             )
             job = job.with_flags(resize=size)
         if job.settings.resize and "resize" not in given:
