@@ -16,7 +16,7 @@ Size = tuple[int, int]
 SizeRule = Callable[[Sequence[Size]], Size | None]
 
 _CHOSEN_SIDE, _LARGEST_KEPT = 64, 256
-_DETAIL_SAMPLE, _LOST_VARIANCE = 32, 0.002
+_DETAIL_SAMPLE, _LOST_VARIANCE = 32, 0.01
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
