@@ -171,5 +171,7 @@ class AutoClassifier(_Classifier):
         self.pixel_order, self.random_state, self.options = pixel_order, random_state, options
 
     def _train(self, data: Dataset, net: Any, seed: int) -> Model:
-        options = {"net": net, "C": self.C, "seed": seed} | ({"flip": False} if self.scaler_ else {})
+        options: dict[str, Any] = {"net": net, "C": self.C, "seed": seed} | (
+            {"flip": False} if self.scaler_ else {}
+        )
         return auto(data, self.time_max, **options | (self.options or {}))
