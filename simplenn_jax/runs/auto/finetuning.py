@@ -14,7 +14,7 @@ from simplenn_jax.data.resizing import Size, detail_side
 from simplenn_jax.models.network import freezing
 from simplenn_jax.models.network.layers.residual import Residual
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.auto.rules import Choice, images_within, shift_rules
+from simplenn_jax.runs.auto.rules import SMOOTHING, Choice, images_within, shift_rules
 from simplenn_jax.runs.auto.symmetry import mirroring_suits
 from simplenn_jax.runs.finetuning.head import head_sample, held_out_scores
 from simplenn_jax.runs.job import Job
@@ -117,7 +117,7 @@ def finetuning_rules(job: Job, classes: int, values: Mapping[str, Any], gflop: f
         if suited and len(job.data) < _FEW_IMAGES:
             yield Choice("epoch_max", 1, "the head alone does well, and more would memorise so few images")
         if not suited:
-            yield Choice("smoothing", 0.1, "it keeps the model from fitting single labels")
+            yield SMOOTHING
         if not suited and freeze == 0:  # A shift would make frozen layers run in every epoch.
             epochs = images_within(net, gflop) / len(job.data)
             yield from shift_rules(values, net.input_shape, epochs >= _SHIFT_EPOCHS)

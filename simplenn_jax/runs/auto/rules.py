@@ -30,6 +30,8 @@ class Choice(NamedTuple):
     reason: str
 
 
+SMOOTHING = Choice("smoothing", 0.1, "it keeps the model from fitting single labels")
+
 # From the values so far and the budget in GFLOP, further choices.
 Rules = Callable[[Mapping[str, Any], float], Iterator[Choice]]
 
@@ -109,7 +111,7 @@ def training_rules(
 ) -> Iterator[Choice]:
     """`net` is the user's network, if there is one. `values` holds what is given or chosen so far."""
     yield Choice("solver", "fast-newton", "it needs no tuning")
-    yield Choice("smoothing", 0.1, "it keeps the model from fitting single labels")
+    yield SMOOTHING
     yield Choice(
         "C",
         max(1.0, round(50_000 / len(data), 1)),
