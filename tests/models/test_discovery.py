@@ -215,6 +215,12 @@ def test_instances_that_affect_one_another_are_reported(mix):
         for_inputs(snn.Objective(lambda p, x: mix(x) @ p["w"]), drawn(w=(4, 2)), np.ones((5, 4)))
 
 
+@pytest.mark.filterwarnings("error::simplenn_jax.InputWarning")
+def test_a_loop_over_instances_that_carries_nothing_is_not_reported():
+    objective = snn.Objective(lambda p, x: lax.map(jnp.tanh, x) @ p["w"])
+    assert for_inputs(objective, drawn(w=(4, 2)), np.ones((5, 4))).model.group == 1
+
+
 def test_a_function_of_our_own_kernels_is_left_whole():
     params, x, y = tiny_problem()
     ours, theirs = (

@@ -103,6 +103,12 @@ def _real_literals(equation: JaxprEqn) -> list[str]:
     return [str(v.val) for v in literals if jnp.issubdtype(v.aval.dtype, jnp.floating)]  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def _carries(scan: JaxprEqn) -> bool:
+    """Whether a step hands anything to the next. Such an output alone gains no axis from the scan."""
+    pairs = zip(body_of(scan).out_avals, scan.outvars, strict=True)
+    return any(inner.ndim == outer.aval.ndim for inner, outer in pairs)  # pyright: ignore[reportAttributeAccessIssue]
+
+
 def _mixes(two: JaxprEqn, three: JaxprEqn) -> bool:
     def batch_axes(small: Sequence[Any], large: Sequence[Any]) -> list[dict[int, bool]]:
         """For each array, the axes that grow with the batch, and whether they do so in proportion."""
@@ -115,7 +121,7 @@ def _mixes(two: JaxprEqn, three: JaxprEqn) -> bool:
         (any(inputs) and not any(outputs))
         or any(len(axes) > 1 or not all(axes.values()) for axes in outputs)
         or any(axis in inputs[0] for axis in along)
-        or (two.params.get("length") != three.params.get("length") and bool(two.params.get("num_carry")))
+        or (two.params.get("length") != three.params.get("length") and _carries(two))
         or _real_literals(two) != _real_literals(three)
     )
 
