@@ -1,5 +1,6 @@
 """Tests run in float64 on three CPU devices, or on the GPUs if there are any. Implicit promotion raises."""
 
+import gc
 import os
 import tempfile
 
@@ -9,14 +10,20 @@ import simplenn_jax as snn
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="simplenn-tests-")
     os.environ["SIMPLENN_CACHE"] = os.environ.get("SIMPLENN_TEST_CACHE", _cache.name)
-# Tiny programs spend their time in LLVM's optimiser, not in running.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# Tiny programs spend their time in LLVM, not in running, and the workers leave no core for its threads.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
+gc.set_threshold(50_000, 20, 100)  # JAX's caches make every full collection slow.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share a GPU.
 snn.configure(devices=3, float64=True)
 
 import hypothesis  # noqa: E402
 import jax  # noqa: E402
 import pytest  # noqa: E402
+
+from simplenn_jax.base.compiling import make_room  # noqa: E402
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -28,6 +35,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Sooner than the product would, so that no test loses its programs halfway."""
+    make_room(0.35)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import jax.core
 import numpy as np
 from jax import lax
 
-from simplenn_jax.base.machine import xla_cpu_options
+from simplenn_jax.base.machine import share_of_mappings, xla_cpu_options
 
 T = TypeVar("T")
 _bfloat16 = jax.make_user_context(False)
@@ -92,8 +93,20 @@ def _xla_options(low_memory: bool, once: bool, fast_math: bool) -> dict[str, Any
     return options
 
 
+def make_room(most: float = 0.5) -> None:
+    """Forget every compiled program if the process uses over the share `most` of its memory mappings.
+
+    From jaxlib 0.11, each CPU kernel takes three, and XLA crashes when none is left.
+    """
+    if share_of_mappings() > most:
+        _compile.cache_clear()
+        jax.clear_caches()
+        gc.collect()
+
+
 @functools.lru_cache(maxsize=48)
 def _compile(function: Callable[..., Any], tree: Any, leaves: Any, options: Any, _numerics: Any) -> Any:
+    make_room()
     lowered = jax.jit(function).lower(*jax.tree.unflatten(tree, leaves))
     return lowered.compile(_xla_options(*options))
 

@@ -21,6 +21,14 @@ def usable_cores() -> int:
     return min([cores, *core_quotas()])
 
 
+def share_of_mappings() -> float:
+    """How many memory mappings this process has, over the most that Linux allows. Elsewhere it is 0."""
+    limit = Path("/proc/sys/vm/max_map_count")
+    if not limit.exists():
+        return 0.0
+    return Path("/proc/self/maps").read_bytes().count(b"\n") / int(limit.read_text())
+
+
 class Processor(NamedTuple):
     name: str
     flags: frozenset[str]

@@ -1,9 +1,11 @@
+import sys
+
 import jax
 import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.base import compiling
+from simplenn_jax.base import compiling, machine
 from simplenn_jax.base.sizes import parse_size
 from simplenn_jax.curvature.footprint import footprint
 from simplenn_jax.models.network.network import param_shapes
@@ -81,6 +83,24 @@ def test_low_memory_reaches_every_program(monkeypatch, low_memory):
     snn.fit(objective, snn.SGD(), w, x, x, key=jax.random.key(0), steps=1)
     fast = sum("__ynn_fusion" in program.as_text() for program in programs)
     assert fast == 0 if low_memory else fast >= 4
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or jax.default_backend() != "cpu", reason="it counts the mappings of CPU kernels"
+)
+def test_old_programs_give_up_their_mappings_before_none_is_left(monkeypatch):
+    def double(x):
+        return 2 * x
+
+    first = compiling.executable(double, np.ones(1))
+    for size in range(2, 30):
+        compiling.executable(double, np.ones(size))
+    before = machine.share_of_mappings()
+    monkeypatch.setattr(compiling, "share_of_mappings", lambda: 0.51)
+    assert compiling.executable(double, np.ones(1)) is first  # Only a new program needs room.
+    assert compiling.call(double, np.ones(30)).sum() == 60
+    assert (compiling._compile.cache_info().currsize, machine.share_of_mappings() < before) == (1, True)
+    assert first(np.ones(1)).sum() == 2
 
 
 def test_data_larger_than_an_accelerator_is_streamed(monkeypatch):
