@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICK := tests/data tests/kernels tests/release tests/solvers/test_reference.py tests/solvers/test_parts.py
 EXTRAS := --extra sklearn --extra pretrained --extra tensorboard
-UV_PIP = VIRTUAL_ENV=.venv-$* .venv-$*/bin/uv --native-tls pip
+UV_PIP = VIRTUAL_ENV=.venv-$* .venv-$*/bin/uv --system-certs pip
 
 .PHONY: run test test-quick test-lowest test-newest check format bench gpu-check
 

@@ -20,6 +20,10 @@ WIDE = """layers = [
   { type = "conv", channels = 16, size = 3, padding = 1 }, { type = "tanh" }, { type = "avgpool", size = 2 },
   { type = "dense", units = 1024 }, { type = "relu" }, { type = "dense", units = 10 },
 ]"""
+_STAGE = '{ type = "conv", channels = 16, size = 3, padding = 1 }, { type = "relu" }, ' * 10
+_POOL = '{ type = "maxpool", size = 2 }, '
+DEEP = f'layers = [{_POOL.join([_STAGE] * 3)}{{ type = "dense", units = 10 }}]'
+FILES = {"wide.toml": WIDE, "deep.toml": DEEP}
 NETWORKS = {"CNN_4layers": (28, 28, 1), "CNN_7layers": (32, 32, 3), "wide.toml": (28, 28, 1)}
 NEWTON = ["--iter_max", 1, "--CGmax", 2, "--GNsize", 512]
 SOLVERS = {
@@ -37,11 +41,12 @@ def measure(net: str, dim: tuple[int, int, int], count: int, flags: list[Any]) -
     with tempfile.TemporaryDirectory() as name:
         folder, (x, y) = Path(name), common.sample_images(count, dim)
         np.savez(folder / "data.npz", x=x, y=y)
-        (folder / "wide.toml").write_text(WIDE)
+        if net in FILES:
+            (folder / net).write_text(FILES[net])
         arguments = [
             folder / "data.npz",
             "--net",
-            folder / net if "." in net else net,
+            folder / net if net in FILES else net,
             "--out",
             folder / "run",
         ]
@@ -70,6 +75,7 @@ def main() -> None:
     options.add_argument(
         "--third", action="store_true", help="one chunk size for each network and solver, in rotation"
     )
+    options.add_argument("--deep", action="store_true", help="instead, 30 convolutions with three solvers")
     options.add_argument("--jobs", type=int, default=1, help="runs at once")
     args = options.parse_args()
     cases = {
@@ -79,6 +85,9 @@ def main() -> None:
         for k, chunk in enumerate(CHUNKS)
         if not args.third or (i + j) % 3 == k
     }
+    if args.deep:
+        solvers = ("newton, stored", "fast-newton", "adam")
+        cases = {f"deep.toml, {name}": ("deep.toml", (28, 28, 1), 1024, SOLVERS[name]) for name in solvers}
     if args.budgets:
         flags = ["--iter_max", 1, "--CGmax", 2, "--memory"]
         cases = {

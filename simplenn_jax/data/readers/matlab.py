@@ -44,8 +44,13 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _fields(f"{name}/{field}", value.flat[0][field])
 
 
+def _loaded(path: Path, name: str) -> Any:
+    return scipy.io.loadmat(path, variable_names=[name], spmatrix=False)[name]
+
+
 def _plain(value: Any) -> Any:
     if scipy.sparse.issparse(value):
+        value = value.tocsc()  # SciPy 1.15.0 gives another format.
         value.check_format()
     elif value.dtype.kind == "O":
         return np.array([item.item() for item in value.ravel()])
@@ -64,7 +69,7 @@ def read(path: Path, choices: Choices) -> Raw:
             return _plain(inner[name])
         shape, kind = listing[name]
         check_room(shape, _BYTES.get(kind, 8), f"the array {name!r}")
-        return _plain(scipy.io.loadmat(path, variable_names=[name])[name])
+        return _plain(_loaded(path, name))
 
     try:
         return from_variables(shapes, variable, choices, matlab=True)
@@ -74,7 +79,7 @@ def read(path: Path, choices: Choices) -> Raw:
     # A struct's header does not tell its size, so structs are read only when the data is nowhere else.
     check_room([path.stat().st_size], 1)
     for name in listing.keys() - shapes.keys():
-        inner |= _fields(name, scipy.io.loadmat(path, variable_names=[name])[name])
+        inner |= _fields(name, _loaded(path, name))
     return from_variables(
         shapes | {name: inner[name].shape for name in sorted(inner)}, variable, choices, True
     )
