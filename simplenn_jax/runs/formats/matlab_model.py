@@ -57,7 +57,7 @@ def load(path: Path) -> tuple[Network, PyTree, np.ndarray, Preprocessing | None]
             raise InputError(f"it has no struct `model`, only {', '.join(names) or 'nothing'}")
         check_room([path.stat().st_size], 8, "the model")
         file = scipy.io.loadmat(
-            path, variable_names=["model", "scale", "mean_image", "peak", "format_version"]
+            path, variable_names=["model", "scale", "mean_image", "peak", "format_version"], spmatrix=False
         )
         struct = file["model"][0, 0]
         config = struct["net_config"][0, 0]
