@@ -39,7 +39,7 @@ def start(folder: Path) -> Rows:
 
 
 def growth(folder: Path) -> Rows:
-    """Ten times the images, with the default subsample and five CG steps an iteration."""
+    """Ten times the images, with the default subsample and five CG steps per iteration."""
     seconds = []
     for count in (6000, 60_000):
         data = snn.Dataset(*common.sample_images(count, (28, 28, 1)))

@@ -33,6 +33,20 @@ SOLVERS = {
     "sgd": ["--solver", "sgd", "--epoch_max", 1, "--lr", 1e-4, "--bsize", 256],
     "adam": ["--solver", "adam", "--epoch_max", 1, "--bsize", 256],
 }
+# What the grid lacks: batch normalisation, and fast-newton's second stage.
+OTHERS = {
+    "Swift2, fast-newton": ("Swift2", (32, 32, 3), 1024, ["--solver", "fast-newton", "--horizon", 8]),
+    "Swift3, fast-newton": ("Swift3", (32, 32, 3), 1024, ["--solver", "fast-newton", "--horizon", 8]),
+    **{
+        f"{net}, fast-newton, 28 epochs": (
+            net,
+            NETWORKS[net],
+            1024,
+            ["--solver", "fast-newton", "--epoch_max", 28],
+        )
+        for net in ("CNN_4layers", "wide.toml")
+    },
+}
 CHUNKS = (4, 32, 128)
 BUDGETS = {"CNN_4layers": "1.1GB", "CNN_7layers": "2.1GB"}
 
@@ -84,7 +98,7 @@ def main() -> None:
         for j, (solver, flags) in enumerate(SOLVERS.items())
         for k, chunk in enumerate(CHUNKS)
         if not args.third or (i + j) % 3 == k
-    }
+    } | OTHERS
     if args.deep:
         solvers = ("newton, stored", "fast-newton", "adam")
         cases = {f"deep.toml, {name}": ("deep.toml", (28, 28, 1), 1024, SOLVERS[name]) for name in solvers}

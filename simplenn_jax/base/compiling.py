@@ -1,4 +1,4 @@
-"""How pure functions become executables: precision, XLA's options, and one compilation a shape."""
+"""How pure functions become executables: precision, XLA's options, and one compilation per shape."""
 
 import contextlib
 import dataclasses

@@ -21,7 +21,7 @@ def configure(
     """Set JAX up as the command line does. Call it before any computation.
 
     Args:
-        devices: CPU devices in this process. By default one a core, which is the fastest.
+        devices: CPU devices in this process. By default one per core, which is the fastest.
         float64: Allow float64 arrays.
         cache: Keep compiled programs on disk.
         coordinator: "host:port" of process 0, to join a job of several hosts; or "auto" under

@@ -18,12 +18,13 @@ def _show(report: dict[str, Any]) -> None:
         + tuple(format_size(row[f"{kind}_bytes"]) for kind in kinds)
         for row in report["layers"]
     ]
-    say_table(("layer", "output", "parameters", "FLOPs an image", *kinds), rows)
+    say_table(("layer", "output", "parameters", "FLOPs per image", *kinds), rows)
     totals = ", ".join(f"{kind} {format_size(report[f'{kind}_bytes'])}" for kind in (*kinds, "fixed", "pool"))
     say("")
     say(f"for a chunk of {report['chunk']}: {totals}")
     say("")
-    parts = [*report["parts"].items(), ("peak", report["peak_bytes"]), ("budget", report["budget_bytes"])]
+    sums = {"peak": "peak_bytes", "peak at worst": "most_bytes", "budget": "budget_bytes"}
+    parts = [*report["parts"].items(), *((name, report[key]) for name, key in sums.items())]
     say_table(("the run", "memory"), [(name, format_size(size)) for name, size in parts])
     if report["product"]:
         say(f"product: {report['product']}")
@@ -47,13 +48,10 @@ def memory(
     flags = flags_of(given, data)
     configure_for(flags.get("devices"))
 
-    import numpy as np
-
     from simplenn_jax.models.network.network import Network
-    from simplenn_jax.reports.memory import report_for
+    from simplenn_jax.reports.memory import assumed_workload, report_for
     from simplenn_jax.runs.job import initial_model, job_from_flags, resolve_network
     from simplenn_jax.runs.prepare import network_and_workload, trained_part
-    from simplenn_jax.training.peak import Workload
     from simplenn_jax.training.settings import Settings
 
     if data is None:
@@ -62,7 +60,7 @@ def memory(
         dim = (*settings.resize, flags.get("dim", [3])[-1]) if settings.resize else flags.get("dim")
         net = resolve_network(start.net if start else flags.get("net"), dim, classes)
         net, _ = trained_part(Network(dim, net.layers) if dim and settings.pretrained else net, settings)
-        work = Workload(instances, net.input_shape, np.dtype(np.uint8))
+        work = assumed_workload(net, settings, instances, bool(flags.get("val")))
     else:
         job = job_from_flags(flags)
         settings, (net, work) = job.settings, network_and_workload(job)

@@ -17,7 +17,7 @@ def _spread(row: dict[str, Any], measure: str, scale: float, digits: int) -> str
 def sweep(
     file: Annotated[Path, typer.Argument(help="The sweep's TOML file.")],
     out: Annotated[Path, typer.Option(help="Its folder. Run the same command again to go on.")],
-    devices: Annotated[int | None, typer.Option(help="CPU devices. Default: one a core.")] = None,
+    devices: Annotated[int | None, typer.Option(help="CPU devices. Default: one per core.")] = None,
 ) -> None:
     """Run a grid or random search over train's options, times seeds."""
     configure_for(devices)

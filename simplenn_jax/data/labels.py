@@ -35,7 +35,7 @@ def clean_labels(labels: Any) -> np.ndarray:
             if (y.sum(axis) == 1).all():
                 return y.argmax(axis).astype(np.int64)
     if y.size != max(y.shape, default=1) and y.size:
-        raise InputError(f"labels of shape {y.shape} are neither a vector nor one-hot; give one an image")
+        raise InputError(f"labels of shape {y.shape} are neither a vector nor one-hot; give one per image")
     y = y.ravel()
     if y.dtype.kind == "f":
         whole = (y == np.round(y)) & (np.abs(y) <= 2**53)

@@ -119,7 +119,7 @@ _tile_product.defjvp(_tile_product_jvp, symbolic_zeros=True)
 
 
 def _tiles(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
-    """For few channels: one larger patch a pooling window gives all of the window's entries."""
+    """For few channels: one larger patch per pooling window gives all of the window's entries."""
     (rows, columns), size, stride = g.output(x), len(kernel), g.pool * g.stride
     with jax.named_scope("padding_and_phiZ"):
         x = pad_to(x, g.padding, (rows - 1) * stride + size, (columns - 1) * stride + size)

@@ -8,6 +8,7 @@ import numpy as np
 from simplenn_jax.base.errors import check_int
 from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.reports.layer_memory import account
+from simplenn_jax.runs.prepare import twin_instances
 from simplenn_jax.solvers.solver import Solver
 from simplenn_jax.training.peak import Workload
 from simplenn_jax.training.plan import best_plan, budget_of, candidates, shortfall
@@ -15,7 +16,6 @@ from simplenn_jax.training.settings import Settings, keyword_settings
 
 
 def report_for(net: Network, settings: Settings, work: Workload) -> dict[str, Any]:
-    check_int("instances", work.instances)
     budget = budget_of(settings.memory)
     with jax.enable_x64(settings.float64):
         plan = best_plan(candidates(settings, net, param_shapes(net, settings.dtype), work), budget)
@@ -33,6 +33,13 @@ def report_for(net: Network, settings: Settings, work: Workload) -> dict[str, An
     }
 
 
+def assumed_workload(net: Network, settings: Settings, instances: int, validated: bool = False) -> Workload:
+    """For a report without data."""
+    check_int("instances", instances)
+    twin = 0 if validated else twin_instances(settings, instances)
+    return Workload(instances, net.input_shape, np.dtype(np.uint8), twin=twin)
+
+
 def memory_report(
     net: Network, solver: Solver | str = "newton", instances: int = 50_000, **options: Any
 ) -> dict[str, Any]:
@@ -40,5 +47,5 @@ def memory_report(
 
     It allocates no network and needs no data. A run that cannot fit is reported with `fits` False.
     """
-    work = Workload(instances, net.input_shape, np.dtype(np.uint8))
-    return report_for(net, keyword_settings(solver, options), work)
+    settings = keyword_settings(solver, options)
+    return report_for(net, settings, assumed_workload(net, settings, instances))

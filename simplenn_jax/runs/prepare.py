@@ -30,6 +30,7 @@ from simplenn_jax.training.settings import Settings
 
 # A whitening layer is fitted to images of about this many values in all.
 _FITTED_VALUES = 2**21
+_TWIN_SHARE, _BUDGETED_SHARE, _LEAST_BUDGETED = 0.8, 1 / 3, 600
 
 
 class Start:
@@ -73,6 +74,17 @@ def trained_part(net: Network, settings: Settings) -> tuple[Network, int]:
     return freezing.back(held, depth), depth
 
 
+def twin_share(settings: Settings, total: int) -> float:
+    """The share of the data for a twin that calibration trains. docs/curvature.md gives the reasons."""
+    budgeted = settings.flags().get("horizon")
+    return min(_TWIN_SHARE, max(_BUDGETED_SHARE, _LEAST_BUDGETED / total)) if budgeted else _TWIN_SHARE
+
+
+def twin_instances(settings: Settings, total: int) -> int:
+    """For a run without validation data. A pretrained network's twins are only heads, and do not count."""
+    return round(twin_share(settings, total) * total) if settings.calibrate and not settings.pretrained else 0
+
+
 def network_and_workload(job: Job) -> tuple[Network, Workload]:
     """What the loop will run, without running anything."""
     (net, depth), (val, test) = trained_part(labels_and_network(job)[1], job.settings), given_parts(job)
@@ -80,7 +92,10 @@ def network_and_workload(job: Job) -> tuple[Network, Workload]:
     held_out, images = len(val) if isinstance(val, Dataset) else share, job.data.images
     tested = 0 if test is None or depth or is_mapped(test.images) else len(test)
     dtype = job.settings.dtype if depth else images.dtype
-    return net, Workload(len(images) - share, net.input_shape, dtype, held_out, tested, is_mapped(images))
+    twin = twin_instances(job.settings, len(images)) if val is None else 0
+    return net, Workload(
+        len(images) - share, net.input_shape, dtype, held_out, tested, is_mapped(images), twin
+    )
 
 
 def _arrays(model: Model, data: Dataset, part: str) -> Arrays:
@@ -162,6 +177,7 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         validation = validation and (job.features.of(model, settings, depth, validation[0]), validation[1])
         job.features.seconds = spent  # Validation is off the clock.
 
+    work = network_and_workload(job)[1]
     loop = build_loop(
         dataclasses.replace(settings, scale=learnt and learnt.scale),
         _objective(settings, net, model, depth, indices),
@@ -170,7 +186,8 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         training,
         validation,
         None if depth else scaling_of(learnt, dtype),
-        network_and_workload(job)[1].tested if tested else 0,
+        work.tested if tested else 0,
+        work.twin,
     )
     initial = job.init and params_sha256(job.init.params)
     config = describe_loop(

@@ -19,7 +19,7 @@ from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.runs.classifier import scaling_of, scores_in_chunks
 from simplenn_jax.runs.finetuning.head import held_out_scores
-from simplenn_jax.runs.prepare import Start
+from simplenn_jax.runs.prepare import Start, twin_share
 from simplenn_jax.solvers.status import Status
 from simplenn_jax.training.build import Arrays, build_loop
 from simplenn_jax.training.loop import Loop
@@ -27,7 +27,6 @@ from simplenn_jax.training.observers import Observer
 
 # docs/curvature.md gives the reason for each of these.
 _MOST_SCORED, _IN_SAMPLE, _FEW_EPOCHS = 5000, 2048, 3
-_SHARE, _BUDGETED_SHARE, _LEAST_BUDGETED = 0.8, 1 / 3, 600
 _ENOUGH, _MOST_TWINS = 400, 8
 
 
@@ -70,8 +69,7 @@ def unseen_scores(
         return held_out_scores(head.features, head.indices, classes, head.loss), head.indices
     passes = loop.solver.position(loop.state, total)
     labels = np.asarray(multihost_utils.process_allgather(loop.data.y, tiled=True))[:total]
-    horizon = settings.flags().get("horizon")
-    share = min(_SHARE, max(_BUDGETED_SHARE, _LEAST_BUDGETED / total)) if horizon else _SHARE
+    horizon, share = settings.flags().get("horizon"), twin_share(settings, total)
     held = held_out_rows(labels, 1 - share, settings.seed)
     if (
         not held.any()

@@ -218,10 +218,11 @@ class FastNewton(Solver):
         return jnp.clip(left, 0, 1) / (1 + seen / _PLANNED_STEPS) ** 0.5
 
     def stage(self, objective: Objective, state: FastNewtonState, total: int) -> Solver:
-        grown = int(state.progress.iteration) >= first_whole_epoch(self._blocks(total))
-        return (
-            _WholeBatch(**vars(self)) if grown and self.horizon is None and not is_random(objective) else self
-        )
+        return self if is_random(objective) else self.last_stage(int(state.progress.iteration) + 1, total)
+
+    def last_stage(self, units: int, total: int) -> Solver:
+        grown = self.horizon is None and units > first_whole_epoch(self._blocks(total))
+        return _WholeBatch(**vars(self)) if grown else self
 
     def result(self, state: FastNewtonState) -> PyTree:
         return state.average
@@ -236,8 +237,7 @@ class FastNewton(Solver):
         return min(self.batch_size, total)
 
     def demand(self, model: Footprint, total: int) -> Demand:
-        # With a horizon there is no second stage, which alone has factors.
-        return Demand(9, 7) if self.horizon else Demand(9, 12, curvature_bytes=4 * model.factors)
+        return Demand(9, 4)
 
     def revisions(self) -> dict[str, int]:
         return {"fast-newton's method": 2}
@@ -258,6 +258,9 @@ class FastNewton(Solver):
 @dataclasses.dataclass(frozen=True)
 class _WholeBatch(FastNewton):
     """With no noise left, each step is one of preconditioned CG on the Gauss-Newton system, made afresh."""
+
+    def demand(self, model: Footprint, total: int) -> Demand:
+        return Demand(9, 12, curvature_bytes=4 * model.factors)
 
     def step(
         self, objective: Objective, state: FastNewtonState, data: Examples, key: Array

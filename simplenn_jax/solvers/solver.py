@@ -93,6 +93,10 @@ class Solver:
         """The solver whose `step` runs until the current unit ends. A stage compiles once it is reached."""
         return self
 
+    def last_stage(self, units: int, total: int) -> "Solver":
+        """The last stage that a run of `units` can reach. Its `demand` is that of the whole run."""
+        return self
+
     def result(self, state: Any) -> PyTree:
         """The weights to return if training ends here."""
         return state.params

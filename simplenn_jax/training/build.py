@@ -30,17 +30,19 @@ def build_loop(
     validation: Arrays | None = None,
     scaling: Scaling | None = None,
     tested: int = 0,
+    twin: int = 0,
 ) -> Loop:
     """Plan within the memory budget, or refuse; then place the checked arrays on the devices.
 
     `start` gives the first weights, of these `shapes`, and the key. It runs only once they are known
-    to fit. `tested` counts the test instances that the caller holds meanwhile.
+    to fit. `tested` counts the test instances that the caller holds meanwhile, and `twin` those that
+    it may train a second loop on.
     """
     if jax.default_backend() == "tpu" and dtype_of(shapes) == np.float64:
         raise InputError("a TPU has no float64; leave out --float64, or set JAX_PLATFORMS=cpu")
     model, x = model_of(objective), training[0]
     work = Workload(
-        len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested, is_mapped(x)
+        len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested, is_mapped(x), twin
     )
     plan = choose(settings, model, shapes, work)
     settings = plan.settings

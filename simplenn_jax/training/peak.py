@@ -14,6 +14,8 @@ _MB = 2**20
 # Python, JAX and the compiler's working memory on CPU, which grows with the size of the programs.
 _RUNTIME = 350 * _MB
 _PER_OPERATION = 0.025 * _MB
+# That growth is faster than linear: in a model of this many operations, each costs twice as much.
+_DOUBLING_OPERATIONS = 10_000
 # An accelerator's context and library workspaces.
 _DEVICE_RUNTIME = 512 * _MB
 # The backlog of one weight matrix in one chunk's gradient.
@@ -29,6 +31,7 @@ class Workload(NamedTuple):
     held_out: int = 0
     tested: int = 0
     mapped: bool = False  # Whether the inputs are on disk, from where they can be streamed.
+    twin: int = 0  # The instances that a second run may train on, while the first is still held.
 
 
 class Peak(NamedTuple):
@@ -75,6 +78,20 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
     working = max(size * passing, small * (passing + demand.instance_bytes))
     curvature = demand.curvature_bytes + demand.instance_bytes * small * -(-sample // small)
 
-    runtime = _RUNTIME + _PER_OPERATION * model.operations * demand.passes if cpu else _DEVICE_RUNTIME
+    per_pass = _PER_OPERATION * model.operations * (1 + model.operations / _DOUBLING_OPERATIONS)
+    runtime = _RUNTIME + per_pass * demand.passes if cpu else _DEVICE_RUNTIME
     state = here * (demand.copies * model.params + 3 * model.prepared) + (4 * model.params if cpu else 0)
     return Peak(int(runtime), data, here * working, here * curvature, state)
+
+
+def twin_bytes(
+    model: Footprint, solver: Solver, work: Workload, chunk: int, devices: int, stream: bool
+) -> int:
+    """What the second run adds. It has its own programs and state, and a copy of its data on the host."""
+    if not work.twin:
+        return 0
+    twin = predict(
+        model, solver, work._replace(instances=work.twin, held_out=0, tested=0), chunk, devices, stream
+    )
+    cpu = jax.default_backend() == "cpu"
+    return twin.solver + twin.data + (twin.runtime - _RUNTIME + twin.data * (not stream) if cpu else 0)

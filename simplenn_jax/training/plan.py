@@ -14,7 +14,7 @@ from simplenn_jax.curvature.footprint import footprint
 from simplenn_jax.models.protocol import Predictor
 from simplenn_jax.objective.execution import execution_for
 from simplenn_jax.training.hosts import from_leader
-from simplenn_jax.training.peak import Peak, Workload, backlog, predict
+from simplenn_jax.training.peak import Peak, Workload, backlog, predict, twin_bytes
 from simplenn_jax.training.settings import Settings
 
 # The prediction can be low, so this much of a budget is left unplanned.
@@ -25,13 +25,14 @@ _MENDS = {
     "data": "save the images as a uint8 .npy file or a folder, which can be streamed from disk",
     "chunk": "lower --chunk",
     "solver": "use a smaller network, or fewer --devices on CPU",
+    "twin": "it serves --calibrate, so give --val or turn that off (--no_calibrate)",
 }
 
 
 class Plan(NamedTuple):
     settings: Settings  # With no choice left open.
     peak: Peak  # With the backlog of a usual step.
-    most_bytes: int  # The peak with that of the longest step that the solver may take.
+    most_bytes: int  # With that of the longest step instead, and with any twin.
     mend: str  # The solver's advice, if its curvature does not fit.
 
     def fits(self, budget: int) -> bool:
@@ -61,16 +62,18 @@ def candidates(settings: Settings, model: Predictor, params: PyTree, work: Workl
     # On CPU, streaming from disk costs little and changes no bit, so it comes before every other choice.
     inner = (True,) if work.mapped and jax.default_backend() == "cpu" and not settings.stream else ()
     for outer, sizes, solver in itertools.product(streams, (chunks[:2], chunks[2:]), variants):
-        demand = solver.demand(costs, work.instances)
+        stage = solver.last_stage(settings.limit, work.instances)
+        demand = stage.demand(costs, work.instances)
         # An epoch's f costs a third of its gradients, and may be the longest program.
         longest = [max(gradients, work.instances / 3) for gradients in demand.longest_step]
         for chunk, low_memory, stream in itertools.product(
             sizes, sorted({settings.low_memory, True}), (outer, *inner)
         ):
-            peak = predict(costs, solver, work, chunk, mesh.size, stream)
+            peak = predict(costs, stage, work, chunk, mesh.size, stream)
             usual, most = (
                 0 if low_memory else backlog(costs, length, chunk, mesh.size) for length in longest
             )
+            most += twin_bytes(costs, stage, work, chunk, mesh.size, stream)
             chosen = dataclasses.replace(
                 settings, solver=solver, chunk=chunk, stream=stream, low_memory=low_memory
             )
@@ -89,10 +92,13 @@ def shortfall(plan: Plan, budget: int) -> str:
     parts = plan.peak._asdict()
     if plan.peak.runtime <= budget * (1 - MARGIN):
         del parts["runtime"]
-    part, need = max(parts, key=parts.__getitem__), format_size(plan.peak.total / (1 - MARGIN))
+    part, need = max(parts, key=parts.__getitem__), format_size(plan.most_bytes / (1 - MARGIN))
+    size, mend = parts[part], _MENDS.get(part, plan.mend)
+    if plan.peak.total <= budget * (1 - MARGIN):  # The smallest plan has no backlog.
+        part, size, mend = "twin", plan.most_bytes - plan.peak.total, _MENDS["twin"]
     return (
         f"the run needs {need} of memory with its margin, but the limit is {format_size(budget)}; "
-        f"the {part} takes {format_size(parts[part])}: {_MENDS.get(part, plan.mend)}"
+        f"the {part} takes {format_size(size)}: {mend}"
     )
 
 

@@ -1,13 +1,16 @@
 import sys
+import tomllib
 
 import jax
 import numpy as np
 import pytest
 
 import simplenn_jax as snn
+from experiments.memory import DEEP
 from simplenn_jax.base import compiling, machine
 from simplenn_jax.base.sizes import parse_size
 from simplenn_jax.curvature.footprint import footprint
+from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import param_shapes
 from simplenn_jax.training import peak, plan
 from simplenn_jax.training.peak import Workload
@@ -45,6 +48,40 @@ def test_the_footprint_is_what_a_product_really_keeps(product, field):
     assert getattr(
         footprint(CNN, params, jax.ShapeDtypeStruct((28, 28, 1), np.uint8)), field
     ) == pytest.approx(real, rel=0.01)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the figures are a CPU's")
+@pytest.mark.parametrize(
+    ("solver", "measured_mb"), [(snn.NewtonCG(512, CGmax=2), 3013), ("fast-newton", 961), ("adam", 967)]
+)
+def test_thirty_convolutions_are_predicted_within_15_percent(solver, measured_mb):
+    # `python -m experiments.memory --deep` measures these peaks.
+    net = build(tomllib.loads(DEEP) | {"input": [28, 28, 1]})
+    report = snn.memory_report(net, solver, 1024, steps=1, devices=2, memory="8GB")
+    assert report["peak_bytes"] == pytest.approx(measured_mb * 2**20, rel=0.15)
+
+
+def test_the_second_stage_counts_only_if_the_run_reaches_it():
+    def factors(solver, epochs):  # 1,024 images are one batch from epoch 28 on.
+        return snn.memory_report(CNN, solver, 1024, steps=epochs)["parts"]["curvature"]
+
+    assert (
+        factors("fast-newton", 27)
+        == factors(snn.FastNewton(horizon=999), 99)
+        == 0
+        < factors("fast-newton", 28)
+    )
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the figures are a CPU's")
+def test_the_budget_covers_the_twin_that_calibrates(cli):
+    plain = snn.memory_report(CNN, "adam", 60_000, chunk=8, low_memory=True)
+    budget = round(plain["most_bytes"] / (1 - plan.MARGIN)) + 2**20
+    twinned = snn.memory_report(CNN, "adam", 60_000, chunk=8, calibrate=True, memory=budget)
+    assert twinned["most_bytes"] > plain["most_bytes"] + 2 * 48_000 * 784
+    assert "give --val" in twinned["advice"]
+    flags = "--solver", "adam", "--dim", 28, 28, 1, "--instances", 60_000, "--calibrate", "--memory", budget
+    assert ["does not fit" in cli("memory", *flags, *val)[1] for val in ((), ("--val", 0.1))] == [True, False]
 
 
 def test_a_smaller_budget_takes_a_leaner_plan_and_then_none():

@@ -1,4 +1,4 @@
-"""LIBSVM text: a line an instance, `label index:value ...`, where omitted values are zero."""
+"""LIBSVM text: a line per instance, `label index:value ...`, where omitted values are zero."""
 
 import array
 import re

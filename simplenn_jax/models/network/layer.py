@@ -185,7 +185,7 @@ def prepare_all(layers: Sequence[Layer], params: Sequence[PyTree], shape: Shape)
 
 
 class Pass:
-    """One forward pass while it is traced. `keys` holds a key an instance in training, else None."""
+    """One forward pass while it is traced. `keys` holds a key per instance in training, else None."""
 
     def __init__(self, keys: Array | None = None, visit: Visit = just_apply, group: int = 1) -> None:
         self.group = None if keys is None else group
