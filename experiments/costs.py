@@ -47,6 +47,20 @@ def growth(folder: Path) -> Rows:
     yield "training time, 60,000 over 6,000 images", seconds[1] / seconds[0], 10
 
 
+def low_memory(folder: Path) -> Rows:
+    """Two iterations of 20 CG steps each, in alternating rounds."""
+    data, solver = snn.load_dataset(), snn.NewtonCG(xi=0, CGmax=20)
+
+    def seconds(low: bool) -> float:
+        return snn.train(data, solver=solver, steps=2, low_memory=low).result["seconds"]
+
+    yield (
+        "training time with --low_memory over without",
+        np.median([seconds(True) / seconds(False) for _ in range(3)]),
+        1.2,
+    )
+
+
 def loading(folder: Path) -> Rows:
     script = "import sys, time, simplenn_jax as s; load = s.load_dataset; t = time.time()"
     script += "; load(sys.argv[1]); print(time.time() - t)"
@@ -121,7 +135,8 @@ def sweep(folder: Path) -> Rows:
 
 def main() -> None:
     questions = {
-        question.__name__: question for question in (start, growth, loading, checkpoints, profile, sweep)
+        question.__name__: question
+        for question in (start, growth, low_memory, loading, checkpoints, profile, sweep)
     }
     options = common.parser("costs", __doc__)
     options.add_argument("--only", nargs="+", choices=questions, default=questions)
