@@ -177,7 +177,6 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         validation = validation and (job.features.of(model, settings, depth, validation[0]), validation[1])
         job.features.seconds = spent  # Validation is off the clock.
 
-    work = network_and_workload(job)[1]
     loop = build_loop(
         dataclasses.replace(settings, scale=learnt and learnt.scale),
         _objective(settings, net, model, depth, indices),
@@ -186,8 +185,8 @@ def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
         training,
         validation,
         None if depth else scaling_of(learnt, dtype),
-        work.tested if tested else 0,
-        work.twin,
+        network_and_workload(job)[1].tested if tested else 0,
+        0 if validation else twin_instances(settings, len(images)),
     )
     initial = job.init and params_sha256(job.init.params)
     config = describe_loop(
