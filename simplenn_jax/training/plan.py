@@ -32,8 +32,13 @@ _MENDS = {
 class Plan(NamedTuple):
     settings: Settings  # With no choice left open.
     peak: Peak  # With the backlog of a usual step.
-    most_bytes: int  # With that of the longest step instead, and with any twin.
+    longest_bytes: int  # The total with that of the longest step instead.
+    twin_bytes: int
     mend: str  # The solver's advice, if its curvature does not fit.
+
+    @property
+    def most_bytes(self) -> int:
+        return self.longest_bytes + self.twin_bytes
 
     def fits(self, budget: int) -> bool:
         return self.most_bytes <= budget * (1 - MARGIN)
@@ -73,13 +78,12 @@ def candidates(settings: Settings, model: Predictor, params: PyTree, work: Workl
             usual, most = (
                 0 if low_memory else backlog(costs, length, chunk, mesh.size) for length in longest
             )
-            most += twin_bytes(costs, stage, work, chunk, mesh.size, stream)
+            twin = twin_bytes(costs, stage, work, chunk, mesh.size, stream)
             chosen = dataclasses.replace(
                 settings, solver=solver, chunk=chunk, stream=stream, low_memory=low_memory
             )
-            plans.append(
-                Plan(chosen, peak._replace(runtime=peak.runtime + usual), peak.total + most, demand.mend)
-            )
+            usual_peak = peak._replace(runtime=peak.runtime + usual)
+            plans.append(Plan(chosen, usual_peak, peak.total + most, twin, demand.mend))
     return plans
 
 
@@ -89,16 +93,13 @@ def best_plan(plans: list[Plan], budget: int) -> Plan:
 
 
 def shortfall(plan: Plan, budget: int) -> str:
-    parts = plan.peak._asdict()
+    parts = plan.peak._asdict() | {"twin": plan.twin_bytes}
     if plan.peak.runtime <= budget * (1 - MARGIN):
         del parts["runtime"]
     part, need = max(parts, key=parts.__getitem__), format_size(plan.most_bytes / (1 - MARGIN))
-    size, mend = parts[part], _MENDS.get(part, plan.mend)
-    if plan.peak.total <= budget * (1 - MARGIN):  # The smallest plan has no backlog.
-        part, size, mend = "twin", plan.most_bytes - plan.peak.total, _MENDS["twin"]
     return (
         f"the run needs {need} of memory with its margin, but the limit is {format_size(budget)}; "
-        f"the {part} takes {format_size(size)}: {mend}"
+        f"the {part} takes {format_size(parts[part])}: {_MENDS.get(part, plan.mend)}"
     )
 
 
