@@ -12,7 +12,8 @@ import jax.core
 import numpy as np
 from jax import lax
 
-from simplenn_jax.base.machine import share_of_mappings, xla_cpu_options
+from simplenn_jax.base import emitters
+from simplenn_jax.base.machine import share_of_mappings
 
 T = TypeVar("T")
 _bfloat16 = jax.make_user_context(False)
@@ -82,7 +83,7 @@ def _abstract(leaf: Any) -> jax.ShapeDtypeStruct:
 def _xla_options(low_memory: bool, once: bool, fast_math: bool) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {"xla_gpu_deterministic_ops": False} if fast_math and jax.default_backend() == "gpu" else {}
-    options: dict[str, Any] = dict(xla_cpu_options())
+    options: dict[str, Any] = dict(emitters.compiler_options())
     if jax.__version_info__ < (0, 11):
         # This pass would remove each `optimization_barrier` before fusion, where we need them.
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"

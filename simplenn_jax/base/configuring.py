@@ -3,8 +3,9 @@
 import os
 import re
 
+from simplenn_jax.base import emitters
 from simplenn_jax.base.errors import InputError, check_int
-from simplenn_jax.base.machine import cache_folder, usable_cores, xla_cpu_options
+from simplenn_jax.base.machine import cache_folder, usable_cores
 
 _HEARTBEAT_SECONDS = 20
 
@@ -31,8 +32,7 @@ def configure(
     """
     if devices is not None:
         check_int("devices", devices, most=1024)
-    flags = [f"--{name}={str(value).lower()}" for name, value in xla_cpu_options().items()]
-    flags.append("--xla_gpu_deterministic_ops=true")
+    flags = [*emitters.process_flags(), "--xla_gpu_deterministic_ops=true"]
     if coordinator is not None:
         # Shared autotuning waits for every process to compile the same program, and some compile alone.
         flags.append("--xla_gpu_shard_autotuning=false")

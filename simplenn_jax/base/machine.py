@@ -1,6 +1,5 @@
 """Facts about this machine. Nothing here imports JAX."""
 
-import importlib.metadata
 import os
 import platform
 from pathlib import Path
@@ -40,11 +39,3 @@ def processor() -> Processor:
     facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     flags = facts.get("flags") or facts.get("Features", "")
     return Processor(facts.get("model name", platform.machine()), frozenset(flags.split()))
-
-
-def xla_cpu_options() -> dict[str, bool]:
-    # In jaxlib 0.10 the default emitters run elementwise loops 3 to 6 times slower than the older
-    # ones. Later versions are as fast, and no longer know the option.
-    if importlib.metadata.version("jaxlib").startswith("0.10."):
-        return {"xla_cpu_use_fusion_emitters": False}
-    return {}

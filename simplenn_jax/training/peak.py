@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from simplenn_jax.base import emitters
 from simplenn_jax.base.machine import usable_cores
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.solvers.solver import Solver
@@ -16,6 +17,8 @@ _RUNTIME = 350 * _MB
 _PER_OPERATION = 0.025 * _MB
 # That growth is faster than linear: in a model of this many operations, each costs twice as much.
 _DOUBLING_OPERATIONS = 10_000
+# How many times as much it is with XLA's newer emitters.
+_NEWER_EMITTERS = 5
 # An accelerator's context and library workspaces.
 _DEVICE_RUNTIME = 512 * _MB
 # The backlog of one weight matrix in one chunk's gradient.
@@ -79,6 +82,7 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
     curvature = demand.curvature_bytes + demand.instance_bytes * small * -(-sample // small)
 
     per_pass = _PER_OPERATION * model.operations * (1 + model.operations / _DOUBLING_OPERATIONS)
+    per_pass *= _NEWER_EMITTERS if emitters.newer_in_use() else 1
     runtime = _RUNTIME + per_pass * demand.passes if cpu else _DEVICE_RUNTIME
     state = here * (demand.copies * model.params + 3 * model.prepared) + (4 * model.params if cpu else 0)
     return Peak(int(runtime), data, here * working, here * curvature, state)

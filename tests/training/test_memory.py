@@ -7,7 +7,7 @@ import pytest
 
 import simplenn_jax as snn
 from experiments.memory import DEEP
-from simplenn_jax.base import compiling, machine
+from simplenn_jax.base import compiling, emitters, machine
 from simplenn_jax.base.sizes import parse_size
 from simplenn_jax.curvature.footprint import footprint
 from simplenn_jax.models.network.description import build
@@ -59,6 +59,28 @@ def test_thirty_convolutions_are_predicted_within_15_percent(solver, measured_mb
     net = build(tomllib.loads(DEEP) | {"input": [28, 28, 1]})
     report = snn.memory_report(net, solver, 1024, steps=1, devices=2, memory="8GB")
     assert report["peak_bytes"] == pytest.approx(measured_mb * 2**20, rel=0.15)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the emitters are a CPU's")
+def test_configure_turns_off_the_newer_emitters():
+    # They wrap each lone operation in a fusion. This fails once a JAX ignores our flag.
+    program = jax.jit(jax.lax.neg).lower(np.ones(64, np.float32)).compile().as_text()
+    assert ("negate(" in program, "fusion(" in program, emitters.newer_in_use()) == (True, False, False)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the figures are a CPU's")
+@pytest.mark.parametrize(("jaxlib", "unconfigured_mb"), [("0.10.2", 560), ("0.11.2", 920)])
+def test_the_newer_emitters_are_predicted_where_only_configure_avoids_them(
+    monkeypatch, jaxlib, unconfigured_mb
+):
+    def megabytes(flags):
+        monkeypatch.setenv("XLA_FLAGS", " ".join(flags))
+        solver = snn.NewtonCG(512, CGmax=2, product="linearised")
+        return snn.memory_report(CNN, solver, 1024, devices=2)["peak_bytes"] / 2**20
+
+    monkeypatch.setattr(emitters.importlib.metadata, "version", lambda name: jaxlib)
+    assert megabytes(emitters.process_flags()) == pytest.approx(560, rel=0.15)
+    assert megabytes([]) == pytest.approx(unconfigured_mb, rel=0.15)
 
 
 def test_the_second_stage_counts_only_if_the_run_reaches_it():
