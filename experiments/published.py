@@ -7,6 +7,8 @@ import argparse
 import itertools
 import math
 
+import numpy as np
+
 import simplenn_jax as snn
 
 snn.configure()
@@ -22,8 +24,18 @@ ACCURACY = {
 MEMORY_GB = {"CNN_4layers": (3.1, 1.8, 1.1), "CNN_7layers": (7.2, 3.8, 2.1)}
 
 
+def stretched(data: snn.Dataset) -> snn.Dataset:
+    """Each image stretched to span 0 to 255, as simpleNN did when it published the study (commit 8ad06be)."""
+    images = data.images.astype(np.float32)
+    images -= images.min(axis=(1, 2, 3), keepdims=True)
+    images *= 255
+    images /= images.max(axis=(1, 2, 3), keepdims=True)
+    return snn.Dataset(images, data.labels, None if data.test is None else stretched(data.test))
+
+
 def cell(data: snn.Dataset, net: str, C: float, share: float, args: argparse.Namespace) -> tuple[str, ...]:
-    solver, out = snn.NewtonCG(math.ceil(share * len(data))), args.out / f"{net}-{C:g}-{share:g}"
+    solver = snn.NewtonCG(math.ceil(share * len(data)))
+    out = args.out / f"{net}-{C:g}-{share:g}{'-stretched' if args.stretch else ''}"
     result = snn.train(data, net, solver, C=C, steps=args.iterations, out=out, resume=True).result
     ours, theirs = 100 * result["test_accuracy"], ACCURACY[net][C][SHARES.index(share)]
     return net, f"{C:g}", f"{share:.0%}", f"{ours:.2f}", f"{theirs:.2f}", f"{result['seconds'] / 60:.0f}"
@@ -36,8 +48,9 @@ def main() -> None:
     options.add_argument("--nets", nargs="+", choices=ACCURACY, default=["CNN_4layers"])
     options.add_argument("--C", nargs="+", type=float, choices=(0.01, 0.1, 1), default=[0.01])
     options.add_argument("--shares", nargs="+", type=float, choices=SHARES, default=[0.05])
+    options.add_argument("--stretch", action="store_true", help="scale each image as the study did")
     args = options.parse_args()
-    data = common.load(args.data)
+    data = stretched(common.load(args.data)) if args.stretch else common.load(args.data)
     rows = [cell(data, *point, args) for point in itertools.product(args.nets, args.C, args.shares)]
     say_table(("network", "C", "subsample", "test accuracy %", "published", "minutes"), rows)
 
