@@ -25,10 +25,9 @@ MEMORY_GB = {"CNN_4layers": (3.1, 1.8, 1.1), "CNN_7layers": (7.2, 3.8, 2.1)}
 
 
 def stretched(data: snn.Dataset) -> snn.Dataset:
-    """Each image stretched to span 0 to 255, as simpleNN did when it published the study (commit 8ad06be)."""
+    """Each image stretched to span 0 to 1, as simpleNN did when it published the study (commit 8ad06be)."""
     images = data.images.astype(np.float32)
     images -= images.min(axis=(1, 2, 3), keepdims=True)
-    images *= 255
     images /= images.max(axis=(1, 2, 3), keepdims=True)
     return snn.Dataset(images, data.labels, None if data.test is None else stretched(data.test))
 
