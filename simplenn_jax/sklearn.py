@@ -116,7 +116,7 @@ class NewtonClassifier(_Classifier):
         net: Any = "CNN_4layers",
         solver: Any = "newton",
         *,
-        C: float = 0.01,
+        C: float | None = None,
         loss: str = "mse",
         steps: int | None = None,
         time_max: float | None = None,

@@ -39,6 +39,12 @@ def parse_options(options: str, known: str) -> dict[str, str]:
     return {name[1:]: value for name, value in zip(words[::2], words[1::2], strict=True)}
 
 
+def _simplenn_defaults(solver: str, instances: int) -> dict[str, Any]:
+    """Those in which simpleNN differs from `train`."""
+    subsample = {"GNsize": math.ceil(instances / 20)} if solver == "newton" else {}
+    return {"C": 0.01, "keep": "best"} | subsample
+
+
 def _images(y: Any, Z: Any, net: Network, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
     Z, labels = Z.toarray() if hasattr(Z, "toarray") else np.asarray(Z), clean_labels(y)
     rows, columns, channels = net.input_shape
@@ -74,7 +80,8 @@ def cnn_train(
     if gpu == "0" and has_gpu:
         notice("-gpu_use 0 is ignored; to train on the CPU, set JAX_PLATFORMS=cpu")
     seed = secrets.randbelow(2**31) if seed is None else seed
-    flags = given | {"solver": _SOLVERS[kind], "seed": seed, "float64": ftype == "1"}
+    flags = _simplenn_defaults(_SOLVERS[kind], len(clean_labels(y))) | given
+    flags |= {"solver": _SOLVERS[kind], "seed": seed, "float64": ftype == "1"}
     settings = Settings().with_flags(read_flags(flags, setting_flags()))
     net, dtype = read_config(config_file), settings.dtype
     check_room([count(param_shapes(net))], dtype.itemsize, "the network")

@@ -20,7 +20,7 @@ from simplenn_jax.objective.api import placed
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.execution import Execution, mesh_of
-from simplenn_jax.objective.objective import Objective, for_inputs, model_of, preparation
+from simplenn_jax.objective.objective import C_of, Objective, for_inputs, model_of, preparation
 from simplenn_jax.objective.rows import by_blocks
 from simplenn_jax.objective.values import pulled, score
 
@@ -175,7 +175,10 @@ def posterior_over(
         raise InputError("noise goes with the loss mse")
     if noise not in (None, "estimate"):
         check_real('noise, unless it is "estimate",', noise, "(0, inf)")
-    objective = dataclasses.replace(objective, mirror=False, bfloat16=False)
+    C = C_of(objective, data.y, data.total)
+    if objective.C is None and math.isinf(C):
+        raise InputError("the posterior needs a prior; give the objective a C, the variance of each weight")
+    objective = dataclasses.replace(objective, C=C, mirror=False, bfloat16=False)
     basis, loss, squares = call(_curvature, objective, params, data, key)
     if not math.isfinite(loss) or not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(basis)):
         raise InputError("the loss or the curvature is not finite; check the weights and the data")

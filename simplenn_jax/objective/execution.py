@@ -41,6 +41,8 @@ def execution_for(
 ) -> Execution:
     """The chunk is by default the model's own, and is rounded up to whole groups."""
     chunk = chunk or model.chunk_size(jax.default_backend() == "cpu")
+    if devices is None and model.calls_lapack and jax.default_backend() == "cpu":
+        devices = 1
     return Execution(mesh_of(devices), chunk + -chunk % model.group, low_memory)
 
 

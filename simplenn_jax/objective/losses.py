@@ -26,7 +26,9 @@ def mse(z: Array, y: Array, smoothing: float = 0.0) -> Array:
 
 def cross_entropy(z: Array, y: Array, smoothing: float = 0.0) -> Array:
     """-sum(y * log softmax(z)), where a class index stands for its one-hot vector."""
-    return -jnp.sum(_target(z, y, smoothing) * jax.nn.log_softmax(z))
+    target = _target(z, y, smoothing)
+    # An output of -inf masks its class, which then costs nothing unless the target asks for it.
+    return -jnp.sum(target * jnp.where(target == 0, 0, jax.nn.log_softmax(z)))
 
 
 LOSSES = {"mse": mse, "cross-entropy": cross_entropy}

@@ -16,7 +16,11 @@ from simplenn_jax.base.errors import InputError, check_choice, check_int, check_
 from simplenn_jax.base.trees import PyTree, dtype_of
 from simplenn_jax.models.function import as_predictor
 from simplenn_jax.models.protocol import Predictor
+from simplenn_jax.objective.augment import Augment
 from simplenn_jax.objective.losses import LOSSES, Loss
+
+# simpleNN's study took this C for this many instances.
+_STUDY_C, _STUDY_INSTANCES = 0.01, 50_000
 
 
 @hyperparameters
@@ -29,7 +33,8 @@ class Objective:
     Attributes:
         model: A `Network`, what `wrap` gives, or any `apply(params, x)` from a batch to its outputs.
         loss: "mse", "cross-entropy", or a convex `loss(z, y)` of one instance that gives a scalar.
-        C: Larger regularises less; `math.inf` not at all.
+        C: Larger regularises less; `math.inf` not at all. By default it is `default_C(l)` for class indices
+            under a named loss. Float targets and a loss of your own have no regulariser by default.
         bsize: Instances that a device works on at once. It changes speed, memory and rounding only.
         devices: How many devices share the data, or a tuple of them; by default all.
         augment: An `Augment`, or any `(key, x) -> x` of one instance, applied in training.
@@ -44,7 +49,7 @@ class Objective:
 
     model: Predictor | Callable[[PyTree, Array], Array]
     loss: str | Loss = "mse"
-    C: float = 0.01
+    C: float | None = None
     bsize: int | None = None
     devices: int | tuple[Any, ...] | None = None
     augment: Callable[[Array, Array], Array] | None = None
@@ -61,7 +66,7 @@ class Objective:
         as_predictor(self.model)
         if not callable(self.loss):
             check_choice("loss", self.loss, LOSSES)
-        if not isinstance(self.C, jax.Array):
+        if not isinstance(self.C, jax.Array | None):
             check_real("C", self.C, "(0, inf]")
         if not isinstance(self.smoothing, jax.Array):
             check_real("smoothing", self.smoothing, "[0, 0]" if callable(self.loss) else "[0, 1)")
@@ -69,6 +74,19 @@ class Objective:
         for name, value in (("bsize", self.bsize), ("devices", self.devices)):
             if not isinstance(value, tuple | None):
                 check_int(name, value)
+
+
+def default_C(instances: int) -> float:
+    """That of simpleNN's study. For a smaller set it grows, so that the weight decay 1 / (C l) does not."""
+    return _STUDY_C * max(1.0, _STUDY_INSTANCES / instances)
+
+
+def C_of(objective: Objective, y: Any, instances: int) -> Any:
+    """The C that holds for a set of `instances` with targets like `y`."""
+    if objective.C is not None:
+        return objective.C
+    has_classes = not callable(objective.loss) and jnp.issubdtype(y.dtype, jnp.integer)
+    return default_C(instances) if has_classes else math.inf
 
 
 def model_of(objective: Objective) -> Predictor:
@@ -142,6 +160,12 @@ def checked(objective: Objective, params: PyTree, x: Any, y: Any) -> Objective:
         classes and getattr(objective.class_weights, "shape", None) == shape
     ):
         raise InputError(f"class_weights must be an array of shape {shape}, and go with class indices")
+    if objective.loss == "cross-entropy" and (*shape[-1:], 1)[0] == 1:
+        raise InputError(
+            "cross-entropy takes a softmax, which for one output is always 1; give the model an output for "
+            "each class, or use loss=optax.sigmoid_binary_cross_entropy on one logit of shape ()"
+        )
+    _check_targets_stay_put(objective, x, y)
     if callable(objective.loss):
         _check_loss(objective.loss, jax.ShapeDtypeStruct(shape, dtype_of(params)), y)
     elif jnp.issubdtype(y.dtype, jnp.integer):
@@ -152,6 +176,18 @@ def checked(objective: Objective, params: PyTree, x: Any, y: Any) -> Objective:
             "class labels must be integers"
         )
     return for_inputs(objective, params, x)
+
+
+def _check_targets_stay_put(objective: Objective, x: Any, y: Any) -> None:
+    """Flips and shifts move only the input, which would part it from a target that is an image too."""
+    augment = objective.augment
+    moves = objective.mirror or (isinstance(augment, Augment) and (augment.flip or augment.shift))
+    has_flat_image = y.ndim == 2 and y.shape[1] > 1 and y.shape[1] % math.prod(x.shape[1:3]) == 0
+    if moves and (y.ndim > 2 or has_flat_image):
+        raise InputError(
+            f"the targets are images of shape {y.shape[1:]}, and flips, shifts and `mirror` would move only "
+            "the inputs; leave them out, and add moved copies of both to the data"
+        )
 
 
 def _layout(tree: PyTree) -> Any:

@@ -1,5 +1,7 @@
 """f, its gradient, and the model's outputs."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,12 +11,12 @@ from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, replaced
 from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
-from simplenn_jax.objective.objective import Objective, loss_of, model_of, preparation
+from simplenn_jax.objective.objective import C_of, Objective, loss_of, model_of, preparation
 
 
 def weight_decay(objective: Objective, data: Examples, params: PyTree) -> Array:
     """1 / (C l), the regulariser's curvature."""
-    return jnp.asarray(1 / (objective.C * data.total), dtype_of(params))
+    return jnp.asarray(1 / (C_of(objective, data.y, data.total) * data.total), dtype_of(params))
 
 
 def only_weights(objective: Objective, data: Examples, tree: PyTree) -> PyTree:
@@ -98,20 +100,25 @@ def value_and_gradient(
         return loss + penalty(objective, data, params), gradient
 
 
-def score(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, Array | None, Array | None]:
-    """The mean loss in prediction; and by class, the shares of instances that are right, and that are in it.
+class Score(NamedTuple):
+    """Means over the instances, in prediction. Class -1 is always wrong."""
 
-    Class -1 is always wrong.
-    """
+    loss: Array
+    squared_loss: Array
+    right: Array | None  # By class, the share of all instances that are in it and right.
+    shares: Array | None  # By class, the share of all instances that are in it.
 
-    def work(prepared: PyTree, chunk: Chunk) -> tuple[PyTree, None]:
+
+def score(objective: Objective, params: PyTree, data: Examples) -> Score:
+    def work(prepared: PyTree, chunk: Chunk) -> tuple[Score, None]:
         z = predicted(objective, prepared, chunk.x)
-        correct = shares = None
+        right = shares = None
         if jnp.issubdtype(chunk.y.dtype, jnp.integer) and chunk.y.ndim == 1 and z.ndim == 2:
             members = chunk.weighted(jax.nn.one_hot(chunk.y, z.shape[1], dtype=z.dtype))
-            correct = (members * jax.nn.one_hot(z.argmax(-1), z.shape[1], dtype=z.dtype)).sum(0)
+            right = (members * jax.nn.one_hot(z.argmax(-1), z.shape[1], dtype=z.dtype)).sum(0)
             shares = members.sum(0)
-        return (summed_loss(objective, z, chunk), correct, shares), None
+        losses = chunk.weighted(jax.vmap(loss_of(objective))(z, chunk.y))
+        return Score(losses.sum(), (losses**2).sum(), right, shares), None
 
     with jax.named_scope("predict"):
         return over_chunks(objective, work, preparation(objective)(params), data)[0]

@@ -1,5 +1,6 @@
 """Minimising an objective over plain arrays."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.base.mapped import blocks
 from simplenn_jax.base.options import for_json
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of
-from simplenn_jax.objective.objective import Objective, as_weights, checked
+from simplenn_jax.objective.objective import C_of, Objective, as_weights, checked
 from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.folder.fingerprint import describe_arrays, fingerprint
 from simplenn_jax.runs.folder.record import describe_loop, with_recorded_choices
@@ -78,6 +79,7 @@ def fit(
     memory: str | int | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    keep: str | None = None,
 ) -> Fit:
     """Minimise `objective` from `params`. The same arguments give the same bits.
 
@@ -85,18 +87,25 @@ def fit(
         x: Inputs, as the model should see them.
         y: Class indices, or float targets.
         steps: The most iterations for `NewtonCG`, or epochs for the other solvers.
-        val: Validation inputs and targets. With them, the best weights are returned and not the last.
+        val: Validation inputs and targets. The last weights are returned, unless earlier ones validated
+            better by more than chance.
         time_max: The most seconds of training, without compiling and validation.
         callback: Gets each record of the history; returning True stops the run.
         memory: A budget such as "2GB"; by default what is free.
         out: A run folder, for checkpoints, the history and the weights. Without one, nothing is written.
         resume: Go on from the checkpoint in `out`, if it has one. All else but the limits must be as it was.
+        keep: "best" returns the weights that validated best, however small their lead.
     """
     execution = {"chunk": objective.bsize, "devices": objective.devices, "low_memory": objective.low_memory}
-    settings = keyword_settings(solver, {"steps": steps, "time_max": time_max, "memory": memory, **execution})
     folder = None if out is None else Path(out)
     recorded, params = recorded_config(folder, resume), as_weights(params)
+    keep = keep or (recorded["settings"]["keep"] if recorded else "last")
+    limits = {"steps": steps, "time_max": time_max, "memory": memory}
+    settings = keyword_settings(solver, {"keep": keep, **limits, **execution})
     objective, training = _checked(objective, params, x, y)
+    if objective.C is None:
+        C = float(recorded["settings"]["C"]) if recorded else C_of(objective, training[1], len(training[1]))
+        objective = dataclasses.replace(objective, C=C)
     if val is not None:
         with naming("val"):
             _, val = _checked(objective, params, *val)

@@ -14,7 +14,7 @@ INPUTS = {
     "data": Flag(str, "The training data."),
     "val": Flag(
         str,
-        "Validation data, a share of DATA such as 0.1, or none. Default: DATA's own. The best model is kept.",
+        "Validation data, a share of DATA such as 0.1, or none. Default: DATA's own.",
     ),
     "test": Flag(str, "Test data. Default: the test part of DATA, if it has one."),
     **READING,

@@ -168,16 +168,12 @@ class KeptRun(Observer):
 
     def _conclude(self, status: Status, f: float | None = None, tested: Measures | None = None) -> None:
         logbook, f = self.loop.logbook, self.loop.logbook.f if f is None else f
-        best = (
-            logbook.history[logbook.best_iteration - 1]
-            if logbook.best_iteration
-            else {"val_accuracy": logbook.merit}
-        )
+        best = logbook.history[logbook.best_iteration - 1] if logbook.best_iteration else {}
         self.result = {
             "status": str(status),
             "f": f if f is not None and math.isfinite(f) else None,
             "best_iteration": logbook.best_iteration,
-            "val_accuracy": best["val_accuracy"],
+            "val_accuracy": best.get("val_accuracy"),
             "test_accuracy": tested and tested.accuracy,
             "val_balanced_accuracy": best.get("val_balanced_accuracy"),
             "test_balanced_accuracy": tested and tested.balanced,

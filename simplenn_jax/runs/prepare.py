@@ -17,7 +17,7 @@ from simplenn_jax.data.labels import class_indices
 from simplenn_jax.models.network import freezing
 from simplenn_jax.models.network.description import describe
 from simplenn_jax.models.network.network import Network, init_params, param_shapes
-from simplenn_jax.objective.objective import Objective
+from simplenn_jax.objective.objective import Objective, default_C
 from simplenn_jax.runs.classifier import Model, params_sha256, scaling_of
 from simplenn_jax.runs.finetuning.head import NewHead, head_sample
 from simplenn_jax.runs.folder.record import describe_loop, with_recorded_choices
@@ -131,8 +131,10 @@ def _tell_of_the_start(job: Job) -> None:
 def prepare(job: Job, recorded: Mapping[str, Any] | None = None) -> Prepared:
     """`recorded` is the config.json of the run that this one resumes or repeats."""
     job = dataclasses.replace(job, settings=with_recorded_choices(job.settings, recorded))
-    settings, dtype, seconds = job.settings, job.settings.dtype, [0.0]
     parts, entries = parts_of(job, recorded)
+    if job.settings.C is None:
+        job = job.with_flags(C=default_C(len(parts.train)))
+    settings, dtype, seconds = job.settings, job.settings.dtype, [0.0]
     if settings.patience and parts.val is None:
         raise InputError("--patience needs validation data; give --val, such as --val 0.1")
     _tell_of_the_start(job)

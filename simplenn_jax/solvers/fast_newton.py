@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -178,7 +178,7 @@ class FastNewton(Solver):
         with jax.named_scope("update"):
             fall = jnp.abs(dot(gradient, d))
             slope = _smoothed(state.slope, fall)
-            newton = jnp.where(curvature > 0, slope / curvature, 1)
+            newton = jnp.where(curvature > 0, slope / curvature, jnp.where(bounded | (f <= 0), 1, f / fall))
             # Pretrained weights that already fit have much to lose and little to gain.
             edge = 1 if objective.anchor is None else jnp.where(state.blank > f, jnp.abs(f / state.blank), 1)
             length = jnp.minimum(_REACH * newton, jnp.where(bounded, edge, jnp.inf))
@@ -242,11 +242,6 @@ class FastNewton(Solver):
     def revisions(self) -> dict[str, int]:
         return {"fast-newton's method": 2}
 
-    def upgraded(self, version: int, saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
-        # Version 1 had another method. Its weights and its place in the run carry over.
-        kept = ("params", "average", "block", "progress")
-        return fresh | {path: array for path, array in saved.items() if path.split(".")[0] in kept}
-
     def _sample(self, objective: Objective) -> int:
         """A pretrained network takes so few steps that a whole batch for the curvature would halve them."""
         return _SAMPLE if objective.anchor is None else min(_SAMPLE, max(self.batch_size // 4, 1))
@@ -278,7 +273,7 @@ class _WholeBatch(FastNewton):
         basis, decay = factors.decompose(data.execution.mesh, found), weight_decay(objective, data, params)
         d = factors.precondition(basis, gradient, decay, relative=_RELATIVE_DAMPING)
         step, predicted = plane_search(
-            objective, params, gradient, [d, previous], evenly(data, _WHOLE_SAMPLE)
+            objective, params, f, gradient, [d, previous], evenly(data, _WHOLE_SAMPLE)
         )
         step = optax.tree.scale(1 / (1 + state.damping), step)
 

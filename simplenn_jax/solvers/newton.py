@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from simplenn_jax.base.compiling import for_cpu
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
 from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, dot
@@ -25,6 +26,8 @@ from simplenn_jax.solvers.status import Status, first_of
 
 _MAX_FAILURES = 5
 _USUAL_CG_STEPS = 30
+# docs/solvers.md gives the measurements behind it.
+_LEAST_SUBSAMPLE = 256
 # Storing the Jacobian takes a backward pass per output, and halves each of some 30 products.
 _MOST_STORED_OUTPUTS = 32
 _LOGGED = {"f": "f", "|g|": "grad_norm", "alpha": "alpha", "ratio": "ratio", "lambda": "lambda"}
@@ -69,9 +72,11 @@ class NewtonCG(Solver):
     name = "newton"
     unit = "iteration"
     default_limit = 100
-    planned = ("product",)
+    planned = ("product", "GNsize")
 
-    GNsize: int | None = option(None, "newton: instances in the curvature's subsample. Default 5% of DATA.")
+    GNsize: int | None = option(
+        None, "newton: instances in the curvature's subsample. Default 5% of DATA, and at least 256."
+    )
     xi: float = option(0.1, "newton: CG stops at a residual of xi |g|. Default 0.1.")
     CGmax: int = option(250, "newton: the most CG steps. Default 250.")
     damping: float = option(1.0, "newton: the first damping. Default 1.", flag="lambda")
@@ -106,7 +111,7 @@ class NewtonCG(Solver):
             object.__setattr__(self, "preconditioner", None)
 
     def sample_size(self, total: int) -> int:
-        return min(self.GNsize or math.ceil(total / 20), total)
+        return min(self.GNsize or max(math.ceil(total / 20), _LEAST_SUBSAMPLE), total)
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> NewtonState:
         f, gradient = value_and_gradient(objective, params, data, stream(key, "noise", 0))
@@ -155,8 +160,10 @@ class NewtonCG(Solver):
         return new, info
 
     def variants(self, model: Footprint, total: int) -> list[Solver]:
+        # The stored form trades arithmetic for reads of memory. On a GPU, simpleNN does without it too.
         stores = (
             self.Jacobian is None
+            and for_cpu()
             and not model.outside_sites
             and model.group == 1
             and model.outputs <= _MOST_STORED_OUTPUTS

@@ -11,12 +11,15 @@ from simplenn_jax.objective.objective import Objective
 
 
 def plane_search(
-    objective: Objective, params: PyTree, gradient: PyTree, directions: list[PyTree], data: Examples
+    objective: Objective, params: PyTree, f: Array, gradient: PyTree, directions: list[PyTree], data: Examples
 ) -> tuple[PyTree, Array]:
     """The step, and the change of f that the model over `data` predicts for it."""
     (a, b), (_, d) = curvature_along(objective, params, directions, data, None).matrix
     slopes = jnp.stack([dot(gradient, u) for u in directions])
-    a = jnp.maximum(a, jnp.finfo(a.dtype).tiny)
+    # Far from its target, a robust loss has no curvature. It still cannot fall by more than it has left.
+    least = jnp.where(f > 0, (slopes / (2 * f)) * slopes, 0)
+    a = jnp.maximum(jnp.maximum(a, least[0]), jnp.finfo(a.dtype).tiny)
+    d = jnp.maximum(d, least[1])
     schur = d - b / a * b
     # With no previous step, or one along the direction, the plane is a line.
     momentum = jnp.where(schur > 1e-4 * d, (b / a * slopes[0] - slopes[1]) / schur, 0)

@@ -124,10 +124,6 @@ class Solver:
         """The parts of its method that have changed since format version 1, each with its number."""
         return {}
 
-    def upgraded(self, version: int, saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
-        """The state, by key path, from a checkpoint of an older format `version` and from a first state."""
-        return saved
-
     def first_lines(self, state: Any) -> list[str]:
         """For the log, before the first step."""
         return []

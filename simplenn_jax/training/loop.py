@@ -18,9 +18,9 @@ from simplenn_jax.base.errors import warn
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.objective.examples import Examples, evenly
 from simplenn_jax.objective.execution import replicate
-from simplenn_jax.objective.objective import Objective, for_inputs, is_random, model_of
+from simplenn_jax.objective.objective import C_of, Objective, for_inputs, is_random, model_of
 from simplenn_jax.objective.statistics import with_statistics
-from simplenn_jax.objective.values import penalty, score
+from simplenn_jax.objective.values import Score, penalty, score
 from simplenn_jax.solvers.solver import Record, advance, start
 from simplenn_jax.solvers.status import Status, from_code
 from simplenn_jax.training import verdict
@@ -36,7 +36,7 @@ _JUDGED = 2048
 
 
 class Fit(NamedTuple):
-    """`params` are the best on validation data, or without any the last; `f` is theirs."""
+    """`params` are the last, unless earlier ones validated better by more than chance; `f` is theirs."""
 
     params: PyTree
     history: list[Record]
@@ -46,23 +46,31 @@ class Fit(NamedTuple):
     compile_seconds: float
 
 
+class Leader(NamedTuple):
+    """The record that has validated best."""
+
+    params: PyTree
+    iteration: int
+    f: float | None
+    merit: float
+    loss_error: float
+
+
 @dataclasses.dataclass
 class Logbook:
     """All that the loop remembers besides the solver's state."""
 
-    best: PyTree  # The best weights on validation data, or the last recorded; at first the initial ones.
+    best: PyTree  # The weights to return if the run ends here; at first the initial ones.
     f: float | None = None  # Of `best`, where it is known.
-    merit: float | None = (
-        None  # Of `best`: its validation accuracy, balanced if the classes are; or minus its validation loss.
-    )
     best_iteration: int | None = None  # The record that `best` belongs to.
+    leader: Leader | None = None
     seconds: float = 0.0  # Of training.
     history: list[Record] = dataclasses.field(default_factory=list)
 
 
-def _evaluate(objective: Objective, params: PyTree, data: Examples) -> tuple[Array | None, ...]:
-    loss, right, shares = score(objective, params, data)
-    return loss + penalty(objective, data, params), loss, right, shares
+def _evaluate(objective: Objective, params: PyTree, data: Examples) -> tuple[Array, Score]:
+    found = score(objective, params, data)
+    return found.loss + penalty(objective, data, params), found
 
 
 @functools.cache
@@ -183,16 +191,18 @@ class Loop:
     def _decide(self, observers: Sequence[Observer], last_step: float) -> tuple[Status, int]:
         """Whether to stop, and else how many steps to take next. Every process gets the same answer."""
         left, room = (self.settings.time_max or math.inf) - self.logbook.seconds, last_step - self.steps
-        waited = len(self.logbook.history) - (self.logbook.best_iteration or len(self.logbook.history))
+        leader = self.logbook.leader
+        waited = len(self.logbook.history) - leader.iteration if leader else 0
+        allowed = math.inf if self.settings.step_max is None else self.settings.step_max - self.steps
         reasons = [
             from_code(self.state.progress.status),
-            Status.ITERATION_LIMIT if self.iteration >= self.settings.limit else None,
+            Status.ITERATION_LIMIT if self.iteration >= self.settings.limit or allowed <= 0 else None,
             Status.NO_IMPROVEMENT if waited >= (self.settings.patience or math.inf) else None,
             Status.TIME_LIMIT if room <= 0 or left <= 0 else None,
             *(observer.stops() for observer in observers),
         ]
         status = next((reason for reason in reasons if reason not in (None, Status.RUNNING)), Status.RUNNING)
-        steps = max(1, int(min(min(_SEGMENT_SECONDS, left / 2) / self._step_seconds, room, 2**20)))
+        steps = max(1, int(min(min(_SEGMENT_SECONDS, left / 2) / self._step_seconds, room, allowed, 2**20)))
         place, fewest = largest(list(Status).index(status), -steps)
         return list(Status)[place], -fewest
 
@@ -205,8 +215,11 @@ class Loop:
         objective = (
             self._validating if data is self.val else dataclasses.replace(self.objective, mirror=False)
         )
-        f, loss, right, shares = self._compile(_evaluate, objective, params, data)(objective, params, data)
-        return verdict.measures(float(f), float(loss), right, shares, int(data.count))
+        f, found = self._compile(_evaluate, objective, params, data)(objective, params, data)
+        loss, count = float(found.loss), int(data.count)
+        variance = max(float(found.squared_loss) - loss * loss, 0)
+        measures = verdict.measures(float(f), loss, found.right, found.shares, count)
+        return measures._replace(loss_error=math.sqrt(variance / count))
 
     def as_weighted(self, found: Measures) -> Measures:
         return found.as_weighted(self.objective.class_weights is not None)
@@ -241,22 +254,30 @@ class Loop:
             "seconds": logbook.seconds,
             "val_accuracy": None,
         }
-        merit = None
+        host, found = jax.device_get(params), None
         if self.val is not None:
             found = self._measure(params, self.val)
-            record["val_accuracy"], accuracy = found.accuracy, self.as_weighted(found).accuracy
-            record |= {"val_loss": found.loss} if accuracy is None else {}
+            record["val_accuracy"] = found.accuracy
+            record |= {"val_loss": found.loss} if found.accuracy is None else {}
             record |= {} if found.balanced is None else {"val_balanced_accuracy": found.balanced}
-            merit = -found.loss if accuracy is None else accuracy
-        host = jax.device_get(params)
-        if merit is None or logbook.merit is None or merit > logbook.merit:
-            logbook.best, logbook.merit, logbook.f = host, merit, f if exact else None
-            logbook.best_iteration = record["iteration"]
+        self._keep(host, record["iteration"], f if exact else None, found and self.as_weighted(found))
         checksum = zlib.crc32(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(host)))
         logbook.history.append(record | values | {"steps": self.steps, "params_crc32": checksum})
         for observer in observers:
             observer.recorded(self, logbook.history[-1])
         return True
+
+    def _keep(self, params: PyTree, iteration: int, f: float | None, found: Measures | None) -> None:
+        """Choose between the newest weights and those that have validated best."""
+        logbook = self.logbook
+        logbook.best, logbook.best_iteration, logbook.f = params, iteration, f
+        if found is None:
+            return
+        leader, merit = logbook.leader, verdict.merit(found)
+        if leader is None or merit > leader.merit or math.isnan(leader.merit):
+            logbook.leader = Leader(params, iteration, f, merit, found.loss_error)
+        elif self.settings.keep == "best" or verdict.is_surely_worse(found, leader.merit, leader.loss_error):
+            logbook.best, logbook.best_iteration, logbook.f = leader.params, leader.iteration, leader.f
 
     def finish(self, status: Status, observers: Sequence[Observer] = ()) -> Fit:
         """The outcome. A run that ended inside an epoch gets a last record for that part."""
@@ -287,7 +308,7 @@ class Loop:
             found,
             int(sample.count),
             self.steps,
-            self.objective.C,
+            C_of(self.objective, self.data.y, self.data.total),
             self.solver.advice,
             sample is not self.data,
         )

@@ -26,10 +26,17 @@ class Settings:
     epoch_max: int | None = option(
         None, "The most epochs. Default 30 for fast-newton, and 500 for sgd and adam."
     )
+    step_max: int | None = option(None, "Stop after this many steps, also within an epoch.")
     time_max: float | None = option(None, "Stop after this many seconds of training.")
     patience: int | None = option(None, "Stop after this many records with no better validation.")
+    keep: str = option(
+        "last",
+        "With --val: last (default), unless an earlier model is better by more than chance; or best.",
+    )
     loss: str = option("mse", "mse (default) or cross-entropy.")
-    C: float = option(0.01, "The regulariser is |weights|^2 / (2 C l); inf drops it. Default 0.01.")
+    C: float | None = option(
+        None, "The regulariser is |weights|^2 / (2 C l); inf drops it. Default 500 / l, and at least 0.01."
+    )
     smoothing: float = option(0.0, "Label smoothing: the share of a label that is spread over all classes.")
     balance: bool = option(False, "Weight each class equally, however many images it has.")
     pretrained: str | None = option(
@@ -80,7 +87,11 @@ class Settings:
     def __post_init__(self) -> None:
         object.__setattr__(self, "solver", as_solver(self.solver))
         check_choice("loss", self.loss, LOSSES)
-        check_real("C", self.C, "(0, inf]")
+        check_choice("keep", self.keep, ("last", "best"))
+        if self.step_max is not None:
+            check_int("step_max", self.step_max, least=0)
+        if self.C is not None:
+            check_real("C", self.C, "(0, inf]")
         check_real("smoothing", self.smoothing, "[0, 1)")
         check_int("group", self.group, least=2)
         if self.float64 and self.bfloat16:

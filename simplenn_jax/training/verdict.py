@@ -17,11 +17,14 @@ class Measures(NamedTuple):
     commonest: float | None  # The accuracy of always guessing the commonest class.
     balanced: float | None = None  # The mean of the classes' accuracies; None if they are equally large.
     classes: int = 0  # Those that occur.
+    loss_error: float = 0.0  # The standard error of `loss`.
+    count: float = 0.0  # The instances behind `accuracy`.
+    balanced_count: float = 0.0  # As many instances as would give an accuracy as sure as `balanced`.
 
     def as_weighted(self, equally: bool) -> "Measures":
         """Where classes weigh `equally`, it is the balanced accuracy that must beat guessing."""
         return (
-            self._replace(accuracy=self.balanced, commonest=1 / self.classes)
+            self._replace(accuracy=self.balanced, commonest=1 / self.classes, count=self.balanced_count)
             if equally and self.balanced is not None
             else self
         )
@@ -36,8 +39,10 @@ def measures(
     right, sizes = (np.rint(np.asarray(values, float) * count) for values in (right, shares))
     right, sizes = right[sizes > 0], sizes[sizes > 0]
     balanced = float(np.mean(right / sizes)) if len(set(sizes)) > 1 else None
+    accuracy, commonest = float(right.sum() / count), float(sizes.max(initial=0) / count)
+    balanced_count = len(sizes) ** 2 / float(np.sum(1 / sizes) or 1)
     return Measures(
-        f, loss, float(right.sum() / count), float(sizes.max(initial=0) / count), balanced, len(sizes)
+        f, loss, accuracy, commonest, balanced, len(sizes), count=count, balanced_count=balanced_count
     )
 
 
@@ -46,6 +51,21 @@ def measures_of(predicted: np.ndarray, indices: np.ndarray) -> Measures:
     known = indices[indices >= 0]
     right, sizes = np.bincount(known, (predicted == indices)[indices >= 0]), np.bincount(known)
     return measures(math.nan, math.nan, right / len(indices), sizes / len(indices), len(indices))
+
+
+def merit(found: Measures) -> float:
+    """What validation compares: the accuracy, or else minus the loss."""
+    return -found.loss if found.accuracy is None else found.accuracy
+
+
+def is_surely_worse(found: Measures, best_merit: float, best_loss_error: float) -> bool:
+    """Whether `found` falls short of the best validation so far by over two standard errors."""
+    if found.accuracy is None:
+        return not merit(found) >= best_merit - 2 * best_loss_error
+    # Agresti and Caffo add a hit and a miss to each side, which keeps the test honest on few instances.
+    size = found.count + 2
+    best, last = ((share * found.count + 1) / size for share in (best_merit, found.accuracy))
+    return best - last > 2 * math.sqrt((best * (1 - best) + last * (1 - last)) / size)
 
 
 def is_guessing(accuracy: float, commonest: float, count: int) -> bool:

@@ -18,12 +18,13 @@ from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.objective.objective import model_of
 from simplenn_jax.runs.folder.files import read_if_there
 from simplenn_jax.runs.folder.fingerprint import changes_of_problem
+from simplenn_jax.runs.formats import migrations
 from simplenn_jax.solvers.solver import SOLVERS
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.settings import Settings
 
 # These end a run or constrain its plan, and change no more than its rounding.
-_FREE = ("iter_max", "epoch_max", "time_max", "patience", "calibrate", "memory", "low_memory")
+_FREE = ("iter_max", "epoch_max", "step_max", "time_max", "patience", "calibrate", "memory", "low_memory")
 
 
 def describe_data(data: Dataset) -> dict[str, Any]:
@@ -65,9 +66,10 @@ def describe_loop(loop: Loop, **inputs: Any) -> dict[str, Any]:
 def read_record(folder: Path, name: str) -> dict[str, Any] | None:
     """config.json or result.json. An option that is newer than the run had its default there."""
     record = read_if_there(folder, name)
-    if record is not None and record["settings"]["solver"] in SOLVERS:
-        defaults = flag_defaults(Settings) | flag_defaults(SOLVERS[record["settings"]["solver"]])
-        record["settings"] = defaults | record["settings"]
+    if record is not None:
+        solver = SOLVERS.get(record["settings"]["solver"])
+        defaults = flag_defaults(Settings) | (flag_defaults(solver) if solver else {})
+        record["settings"] = defaults | migrations.settings(record["settings"], record["format_version"])
     if record is not None and record.get("network"):
         record["network"] = describe(build(record["network"]))
     return record
@@ -81,6 +83,7 @@ def with_recorded_choices(settings: Settings, recorded: Mapping[str, Any] | None
     chosen = {
         name: given[name] or old[name] for name in ("chunk", "devices", "stream", "low_memory", "scale")
     }
+    chosen["C"] = float(old["C"]) if settings.C is None else settings.C
     left_open = {
         name: old.get(name) for name in settings.solver.planned if flag_values(settings.solver)[name] is None
     }

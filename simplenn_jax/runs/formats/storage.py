@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from simplenn_jax.base.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PARTIAL = ".partial"
 _HEADER = "simplenn_jax"
 
