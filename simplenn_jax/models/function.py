@@ -7,11 +7,14 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from simplenn_jax.base.compiling import fixed_numerics
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, replaced, shapes_of
+from simplenn_jax.models.constants import constants_of
 from simplenn_jax.models.discovery import tracing
 from simplenn_jax.models.discovery.discovered import Discovered, Findings
 from simplenn_jax.models.discovery.tracing import Forward, Graph
@@ -19,6 +22,7 @@ from simplenn_jax.models.protocol import Predictor, Visit, just_apply
 
 # A function that calls back to the host, or that already runs on our kernels, gains nothing from discovery.
 _LEFT_WHOLE = {"pure_callback", "io_callback", "linear_map", "shard_map"}
+_LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Function(Predictor):
 
     apply: Callable[[PyTree, Array], Any]
     _forward_mode: bool = dataclasses.field(default=True, kw_only=True)
+    _constants: frozenset[str] = dataclasses.field(default=frozenset(), kw_only=True)
+    _calls_lapack: bool = dataclasses.field(default=False, kw_only=True)
 
     hint = "a Flax or Equinox module, or a model with dropout or batch statistics, needs snn.wrap"
 
@@ -41,7 +47,7 @@ class Function(Predictor):
         return path.startswith("batch_stats.")
 
     def held(self, prepared: PyTree, x: Any) -> Collection[str]:
-        return list(filter(self.is_state, by_path(prepared)))
+        return [path for path in by_path(prepared) if self.is_state(path) or path in self._constants]
 
     def scores(
         self, prepared: PyTree, x: Array, keys: Array | None = None, visit: Visit = just_apply
@@ -55,6 +61,10 @@ class Function(Predictor):
     @property
     def has_forward_mode(self) -> bool:
         return self._forward_mode
+
+    @property
+    def calls_lapack(self) -> bool:
+        return self._calls_lapack
 
     def batch_like(self, params: PyTree, x: Any, n: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((n, *x.shape[1:]), self.input_dtype(x.dtype, dtype_of(params)))
@@ -92,14 +102,41 @@ class Function(Predictor):
         return model
 
     def on_interaction(self) -> str:
-        """The warning for a model whose instances affect one another in prediction."""
+        """The refusal of a model whose instances affect one another in prediction."""
         return (
-            "the model's instances affect one another, as in batch normalisation, so f depends on the chunk "
-            "size and the devices; give the module to snn.wrap, which takes statistics over fixed groups"
+            "the model's instances affect one another, as in batch normalisation, so f would depend on the "
+            "chunk size; give the module to snn.wrap, which takes statistics over fixed groups"
         )
 
     def doubts(self, model: Discovered, params: PyTree) -> list[str]:
         return []
+
+
+def _constants(function: Function, graphs: list[Graph], params: PyTree, x: Any) -> frozenset[str]:
+    """The leaves that no gradient reaches, in prediction or in training."""
+    names = {equation.primitive.name for graph in graphs for equation in tracing.operations(graph)}
+    if "stop_gradient" not in names:  # This saves tracing the derivative.
+        return frozenset(by_path(params)).difference(*map(tracing.leaves_read, graphs))
+
+    def outputs(params: PyTree, x: Array) -> list[Array]:
+        modes = (False,) if graphs[0] is graphs[1] else (False, True)
+        return [function.forward(training)(params, x, jax.random.key(0))[0] for training in modes]
+
+    return constants_of(outputs, params, x)
+
+
+def _outputs_interact(function: Function, params: PyTree, x: jax.ShapeDtypeStruct) -> bool:
+    """A trace can only suggest that instances affect one another. This tries it, on random numbers."""
+    random = np.random.RandomState(0)
+
+    def drawn(leaf: jax.ShapeDtypeStruct) -> Array:
+        return jnp.asarray(random.uniform(0.1, 2, leaf.shape), leaf.dtype)
+
+    with jax.ensure_compile_time_eval():
+        weights, three = jax.tree.map(drawn, (params, x))
+        together = np.asarray(function.apply(weights, three))
+        apart = [(function.apply(weights, three[rows]), together[rows]) for rows in (slice(2), slice(1, 3))]
+    return not all(np.allclose(*pair, rtol=1e-3, atol=1e-5, equal_nan=True) for pair in apart)
 
 
 @functools.lru_cache(maxsize=32)
@@ -119,8 +156,13 @@ def _examined(
         function.forward(True), in_training, params, function.batch_like(params, batch, 2)
     ):
         function = dataclasses.replace(function, _forward_mode=False)
+    calls_lapack = any(equation.primitive.name in _LAPACK for equation in tracing.operations(in_training))
+    constants = _constants(function, [two, in_training], params, function.batch_like(params, batch, 2))
+    function = dataclasses.replace(function, _constants=constants, _calls_lapack=calls_lapack)
     if tracing.instances_interact(two, graph(False, 3)):
-        return function, [function.on_interaction()]
+        if not bare or _outputs_interact(function, params, function.batch_like(params, batch, 3)):
+            raise InputError(function.on_interaction())
+        return function, []
     if bare and any(equation.primitive.name in _LEFT_WHOLE for equation in tracing.operations(two)):
         return function, []
 

@@ -135,6 +135,11 @@ class Predictor(abc.ABC):
         return True
 
     @property
+    def calls_lapack(self) -> bool:
+        """Whether it factorises matrices. On several CPU devices, that can deadlock with the all-reduce."""
+        return False
+
+    @property
     def group(self) -> int:
         """How many instances in a row share statistics in training; 1 if none affects another."""
         return 1

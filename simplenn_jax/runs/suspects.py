@@ -37,7 +37,7 @@ def _features(net: Network, params: PyTree, place: int, count: int, outputs: Out
         sizes = range(1, min(*shape[:2], 32) + 1)
         size = next((k for k in sizes if (shape[0] // k) * (shape[1] // k) * shape[2] <= _WIDTH), sizes[-1])
         front = dataclasses.replace(front, layers=(*front.layers[:-1], MaxPool(size), front.layers[-1]))
-        weights = (*weights, ())
+        weights = (*weights[:-1], (), weights[-1])
     step = math.ceil(front.outputs / (2 * _WIDTH))
     parts = (part[:, ::step] for part in outputs(front, weights))
     return collected((count, len(range(0, front.outputs, step))), np.float32, parts)

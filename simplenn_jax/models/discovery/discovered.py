@@ -211,6 +211,10 @@ class Discovered(Predictor):
     def has_forward_mode(self) -> bool:
         return self._findings.source.has_forward_mode
 
+    @property
+    def calls_lapack(self) -> bool:
+        return self._findings.source.calls_lapack
+
     def summary(self, paths: Sequence[str]) -> str:
         """What each weight got."""
         got = dict.fromkeys(paths, "not recognised, diagonal") | dict.fromkeys(

@@ -69,6 +69,12 @@ def operations(graph: Graph) -> list[JaxprEqn]:
     return [inner for node in graph.for_outputs for inner in _within(node.equation)]
 
 
+def leaves_read(graph: Graph) -> set[str]:
+    """The key paths of the leaves that the outputs depend on."""
+    values = {graph.z, *(value for node in graph.for_outputs for value in node.inputs)}
+    return {path for path, value in graph.leaves.items() if value in values}
+
+
 def _follows_its_body(call: JaxprEqn) -> bool:
     """Whether a `custom_jvp` rule gives the derivative of the function's body, at inputs of three sizes."""
     random, kinds = np.random.RandomState(0), [variable.aval for variable in call.invars]

@@ -4,10 +4,11 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from jax import Array
 
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.base.trees import PyTree, Shape
+from simplenn_jax.base.trees import PyTree, Shape, dtype_of
 from simplenn_jax.models.network.layer import Held, Layer, Pass
 from simplenn_jax.models.network.layers.batchnorm import BatchNorm
 from simplenn_jax.models.network.layers.dense import Dense
@@ -80,7 +81,9 @@ def fixed_depth(net: Network) -> int:
 
 def front(net: Network, params: PyTree, depth: int) -> tuple[Network, PyTree]:
     """The first `depth` layers as a network with flat outputs, and its weights."""
-    return Network(net.input_shape, (*net.layers[:depth], _Flat())), (*params[:depth], ())
+    # Weights set the dtype of a computation, and these layers may have none.
+    dtype_marker = np.zeros((), dtype_of(params))
+    return Network(net.input_shape, (*net.layers[:depth], _Flat())), (*params[:depth], dtype_marker)
 
 
 def back(net: Network, depth: int) -> Network:

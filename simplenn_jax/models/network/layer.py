@@ -139,6 +139,12 @@ class Held(Layer):
         return self.layer.apply(jax.lax.stop_gradient(params), x, Pass())
 
 
+def is_built_in(layer: Layer) -> bool:
+    """Whether it is one of ours, and so is every layer inside it."""
+    inner = [part for part in jax.tree.leaves(list(vars(layer).values())) if isinstance(part, Layer)]
+    return type(layer).__module__.startswith(f"{__package__}.") and all(map(is_built_in, inner))
+
+
 def he_normal(key: Array, shape: Shape, dtype: Any) -> Weights:
     kernel = jax.random.normal(key, shape, dtype) * math.sqrt(2 / math.prod(shape[:-1]))
     return Weights(kernel, jnp.zeros(shape[-1], dtype))

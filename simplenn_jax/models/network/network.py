@@ -14,6 +14,7 @@ from jax import Array
 from simplenn_jax.base.compiling import call, fixed_numerics
 from simplenn_jax.base.errors import InputError, check_int
 from simplenn_jax.base.trees import by_path, count, dtype_of
+from simplenn_jax.models.constants import constants_of
 from simplenn_jax.models.network.balance import balanced
 from simplenn_jax.models.network.layer import (
     Layer,
@@ -21,6 +22,7 @@ from simplenn_jax.models.network.layer import (
     PyTree,
     Shape,
     init_all,
+    is_built_in,
     prepare_all,
     shapes_through,
 )
@@ -86,7 +88,9 @@ class Network(Predictor):
     def held(self, prepared: PyTree, x: Any) -> Collection[str]:
         paths: list[str] = []
         jax.eval_shape(lambda prepared, x: paths.extend(self._state(prepared, x, None)), prepared, x)
-        return paths
+        if all(map(is_built_in, self.layers)):  # Those mark all that they hold.
+            return paths
+        return sorted({*paths, *constants_of(self.scores, prepared, x)})
 
     def _state(self, prepared: PyTree, x: Array, keys: Array | None) -> dict[str, Any]:
         self._through(prepared, x, run := Pass(keys, group=self._group))

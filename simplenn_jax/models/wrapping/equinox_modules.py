@@ -31,8 +31,8 @@ def _marked(state: Any, norms: list[Any], training: bool) -> Any:
             counter = state.get(norm.batch_counter)
             state = state.set(norm.batch_counter, counter * 0 + _MANY_UPDATES)
             continue
-        state = state.set(norm.ema_first_time_index, jnp.array(training))
-        if training:
+        state = state.set(norm.ema_first_time_index, jnp.array(training and not norm.inference))
+        if training and not norm.inference:
             state = state.set(
                 norm.ema_state_index, jax.tree.map(jnp.zeros_like, state.get(norm.ema_state_index))
             )
@@ -56,6 +56,9 @@ def adapt_equinox(module: Any, state: Any) -> Adapter:
 
     def rebuilt(params: PyTree, training: bool) -> tuple[Any, Any]:
         model = eqx.nn.inference_mode(completed(module, params["params"]), not training)
+        if any(norm.inference for norm in norms):
+            modes = [norm.inference or not training for norm in norms]
+            model = eqx.tree_at(lambda m: [n.inference for n in _parts(m, eqx.nn.BatchNorm)], model, modes)
         return model, state and _marked(completed(state, params["state"]), norms, training)
 
     def run(params: PyTree, x: Array, key: Array | None, keywords: dict[str, bool]) -> tuple[Array, PyTree]:

@@ -7,7 +7,7 @@ import jax
 from flax import nnx
 from jax import Array
 
-from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.models.wrapping.wrapped import Adapter, completed, real_part
 
@@ -25,6 +25,10 @@ def adapt_linen(module: Any, variables: Any) -> Adapter:
     return Adapter(dict(real_part(variables)), run, lambda params: completed(variables, params))
 
 
+def _fixed_normalisations(module: Any) -> list[Any]:
+    return [part for _, part in nnx.iter_graph(module) if getattr(part, "use_running_average", None) is True]
+
+
 def adapt_nnx(module: Any, variables: Any) -> Adapter:
     if variables is not None:
         raise InputError("an NNX module holds its own variables, so give wrap none")
@@ -33,7 +37,10 @@ def adapt_nnx(module: Any, variables: Any) -> Adapter:
     states, definitions = {"params": weights, "batch_stats": statistics}, {}
     for training in (False, True):
         copy = nnx.clone(module)
+        fixed = _fixed_normalisations(copy)
         copy.train() if training else copy.eval()
+        for layer in fixed:
+            layer.use_running_average = True
         definitions[training] = nnx.graphdef(copy)
 
     def plain(states: Mapping[str, Any]) -> dict[str, PyTree]:
@@ -55,4 +62,6 @@ def adapt_nnx(module: Any, variables: Any) -> Adapter:
         z = model(x, **keywords)
         return z, plain({"batch_stats": nnx.state(model, nnx.BatchStat)})
 
-    return Adapter(plain(states), run, rebuilt)
+    if fixed := _fixed_normalisations(module):
+        notice(f"{len(fixed)} layers keep their statistics; to renew those, call the module's train() first")
+    return Adapter(plain(states), run, rebuilt, keeps_statistics=bool(fixed))

@@ -37,9 +37,9 @@ def wrap(module: Any, variables: Any = None, train_flag: str | None = None) -> t
             "Objective takes a plain function apply(params, x) as it is"
         )
     file, function = found[0]
-    params, run, unwrap = getattr(importlib.import_module(f"{__package__}.{file}"), function)(
-        module, variables
-    )
+    params, run, unwrap, keeps_statistics = getattr(
+        importlib.import_module(f"{__package__}.{file}"), function
+    )(module, variables)
     if not jax.tree.leaves(params.get("params")):
         raise InputError("the module has no weights")
 
@@ -51,8 +51,11 @@ def wrap(module: Any, variables: Any = None, train_flag: str | None = None) -> t
     def predict(params: PyTree, x: Array) -> Array:
         return run(params, x, None, keywords(False))[0]
 
+    def train(params: PyTree, x: Array, key: Array) -> tuple[Array, PyTree]:
+        return run(params, x, key, keywords(True))
+
     # Flax keeps its statistics in float32, whatever the weights are.
     params = jax.tree.map(jnp.asarray, params)
     state = {name: part for name, part in params.items() if name != "params"}
     params |= jax.tree.map(lambda leaf: leaf.astype(dtype_of(params["params"])), state)
-    return Wrapped(predict, lambda params, x, key: run(params, x, key, keywords(True)), unwrap), params
+    return Wrapped(predict, train, unwrap, keeps_statistics), params

@@ -23,9 +23,15 @@ class Adapter(NamedTuple):
     # run(params, x, key or None in prediction, keywords) gives the outputs and the new state.
     run: Callable[[PyTree, Array, Array | None, dict[str, bool]], tuple[Array, PyTree]]
     unwrap: Callable[[PyTree], Any]
+    keeps_statistics: bool = False  # Whether a normalisation was built to keep the statistics that it has.
 
 
 def is_real(leaf: Any) -> bool:
+    if isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.complexfloating):
+        raise InputError(
+            f"the module has a complex array of shape {leaf.shape}, and the solvers move only real weights; "
+            "store its real and imaginary parts as two arrays"
+        )
     return isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
@@ -45,6 +51,7 @@ class Wrapped(Function):
 
     _training: Forward
     _unwrap: Callable[[PyTree], Any]
+    _keeps_statistics: bool
 
     hint = "if its call takes a keyword that turns on training, name that in wrap's train_flag"
 
@@ -59,12 +66,12 @@ class Wrapped(Function):
         return not path.startswith("params.")
 
     def on_interaction(self) -> str:
-        raise InputError(f"the module's instances affect one another even in prediction; {self.hint}")
+        return f"the module's instances affect one another even in prediction; {self.hint}"
 
     def doubts(self, model: Discovered, params: PyTree) -> list[str]:
         if model.unmeasured:
             paths = ", ".join(model.unmeasured)
             return [f"only the statistics of batch normalisation are updated, and not {paths}"]
-        if "batch_stats" in params and not model.is_random:
+        if "batch_stats" in params and not model.is_random and not self._keeps_statistics:
             return [f"the module has batch statistics, but never takes them from a batch; {self.hint}"]
         return []
