@@ -16,6 +16,7 @@ from simplenn_jax.base.trees import PyTree, dot, dtype_of
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of
 from simplenn_jax.objective.values import only_weights, value, value_and_gradient
+from simplenn_jax.solvers import transformations
 from simplenn_jax.solvers.first_order import FirstOrderInfo, epoch_loss
 from simplenn_jax.solvers.sampling import minibatch, stream
 from simplenn_jax.solvers.solver import Progress, Solver
@@ -33,7 +34,7 @@ class Optax(Solver):
     """`transformation` gets the gradient of f, with its regulariser, on mini-batches of `batch_size`.
 
     `evaluation(optimiser_state, params)` gives the weights to return, where they differ from those at
-    which gradients are taken. For optax's schedule-free optimisers it is found without being given.
+    which gradients are taken. For schedule-free optimisers, SAM and lookahead it need not be given.
     """
 
     name = "optax"
@@ -45,13 +46,14 @@ class Optax(Solver):
 
     def __post_init__(self) -> None:
         check_int("the mini-batch size", self.batch_size)
+        if isinstance(self.transformation, optax.MultiSteps):
+            object.__setattr__(self, "transformation", self.transformation.gradient_transformation())
         if not isinstance(self.transformation, optax.GradientTransformation):
             raise InputError("optax needs a gradient transformation, from Python: Optax(optax.adamw(1e-3))")
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> OptaxState:
-        return OptaxState(
-            params, self.transformation.init(params), jnp.zeros((), dtype_of(params)), Progress.start()
-        )
+        memory = transformations.init(self.transformation, params)
+        return OptaxState(params, memory, jnp.zeros((), dtype_of(params)), Progress.start())
 
     def step(
         self, objective: Objective, state: OptaxState, data: Examples, key: Array
@@ -69,15 +71,17 @@ class Optax(Solver):
         noise = stream(key, "noise", state.progress.steps)
         f, gradient = value_and_gradient(objective, state.params, batch, noise)
 
+        def batch_value(params: PyTree) -> Array:
+            return value(objective, params, batch, noise)
+
         with (
             jax.named_scope("update"),
             jax.numpy_dtype_promotion("standard"),
             jax.numpy_rank_promotion("allow"),
         ):
-            # Line searches and plateau schedules take these; other transformations pass them over.
-            extra = {"value": f, "grad": gradient, "value_fn": lambda p: value(objective, p, batch, noise)}
-            update = optax.with_extra_args_support(self.transformation).update
-            updates, memory = update(gradient, state.optimiser, state.params, **extra)
+            updates, memory = transformations.update(
+                self.transformation, gradient, state.optimiser, state.params, f, batch_value
+            )
             params = optax.apply_updates(state.params, only_weights(objective, batch, updates))
             finite = jnp.isfinite(f + dot(params, params))
             params, memory = optax.tree.where(finite, (params, memory), (state.params, state.optimiser))
@@ -87,12 +91,7 @@ class Optax(Solver):
     def result(self, state: OptaxState) -> PyTree:
         if self.evaluation is not None:
             return self.evaluation(state.optimiser, state.params)
-
-        def is_free(node: Any) -> bool:
-            return isinstance(node, optax.contrib.ScheduleFreeState)
-
-        free = [node for node in jax.tree.leaves(state.optimiser, is_free) if is_free(node)]
-        return optax.contrib.schedule_free_eval_params(free[0], state.params) if free else state.params
+        return transformations.evaluation_point(state.optimiser, state.params)
 
     def sample_size(self, total: int) -> int:
         return min(self.batch_size, total)

@@ -9,7 +9,7 @@ import numpy as np
 
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.trees import PyTree, by_path
-from simplenn_jax.data.images import check_dim
+from simplenn_jax.data.images import Dim, check_dim
 from simplenn_jax.data.preprocessing import Preprocessing
 from simplenn_jax.models.network.layer import Layer, Weights
 from simplenn_jax.models.network.layers.activations import Relu
@@ -25,17 +25,34 @@ from simplenn_jax.models.network.network import Network, param_shapes
 Stack = list[tuple[Layer, PyTree]]
 _RELU: Stack = [(Relu(), ())]
 _IMAGENET = {"input_size": [3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+# The arguments of timm's ResNet: those that we need not read, and the values that leave the others plain.
+_SEEN_IN_SHAPES = ("layers", "channels", "in_chans", "num_classes", "base_width")
+_ONLY_IN_TRAINING = ("drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last")
+_PLAIN = {"global_pool": "avg", "output_stride": 32, "cardinality": 1}
 
 
 def check_architecture(config: Any) -> None:
     """By name, because variants such as blurred pooling have the same tensors."""
     name = config.get("architecture") if isinstance(config, dict) else None
-    if not re.fullmatch(r"resnet\d+|wide_resnet\d+_2", str(name)) or config.get("model_args", {}).keys() - {
-        "layers",
-        "channels",
-    }:
+    if not re.fullmatch(r"resnet\d+|wide_resnet\d+_2", str(name)):
         what = f"its architecture is {name}" if name else "its config.json is not timm's"
         raise InputError(f"{what}; only timm's plain ResNets can be built, such as timm/resnet18.a1_in1k")
+    arguments = {"global_pool": config.get("global_pool")} | (config.get("model_args") or {})
+    for key, value in arguments.items():
+        if key not in _SEEN_IN_SHAPES + _ONLY_IN_TRAINING and value not in (None, _PLAIN.get(key)):
+            raise InputError(
+                f"its config.json sets {key} to {value!r}; only timm's plain ResNets can be built"
+            )
+
+
+def _preprocessing_of(config: Mapping[str, Any], channels: int) -> tuple[Dim, np.ndarray, np.ndarray]:
+    """The shape, mean and deviation of the input. Older files have them at their top level."""
+    given = config.get("pretrained_cfg") or config
+    about = {key: given.get(key) or default for key, default in _IMAGENET.items()}
+    mean, deviation = (np.array(about[key], float) for key in ("mean", "std"))
+    if len(mean) != channels:
+        mean, deviation = np.full(channels, mean.mean()), np.full(channels, deviation.mean())
+    return check_dim((*about["input_size"][1:], channels)), mean, deviation
 
 
 class _Tensors:
@@ -75,10 +92,11 @@ class _Tensors:
 def build_resnet(
     config: Mapping[str, Any], given: Mapping[str, np.ndarray]
 ) -> tuple[Network, PyTree, Preprocessing]:
-    about, tensors = _IMAGENET | config.get("pretrained_cfg", {}), _Tensors(given)
-    shape = check_dim((*about["input_size"][1:], about["input_size"][0]))
-    stack: Stack = [(Rescale(tuple(1 / deviation for deviation in about["std"])), ())]
-    stack += [*tensors.normalised("conv1", "bn1", 2), *_RELU, (MaxPool(3, 2, padding=1), ())]
+    tensors = _Tensors(given)
+    stem = tensors.normalised("conv1", "bn1", 2)
+    shape, mean, deviation = _preprocessing_of(config, channels=given["conv1.weight"].shape[1])
+    stack: Stack = [(Rescale(tuple((1 / deviation).tolist())), ())]
+    stack += [*stem, *_RELU, (MaxPool(3, 2, padding=1), ())]
     for stage in range(1, 5):
         for number in itertools.takewhile(
             lambda n, s=stage: f"layer{s}.{n}.conv1.weight" in given, itertools.count()
@@ -97,4 +115,4 @@ def build_resnet(
         *(path for path in wanted if path not in found or wanted[path].shape != found[path].shape),
     ]:
         raise InputError(f"its weights are not a plain ResNet's: {odd[0]} does not fit")
-    return net, params, Preprocessing(255.0, np.broadcast_to(np.array(about["mean"], float), shape), 255.0)
+    return net, params, Preprocessing(255.0, np.broadcast_to(mean, shape), 255.0)
