@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class Dataset:
         source: The arguments of `load_dataset` that read it, so that a run can read it again.
         val: The validation part that came in the same file.
         names: Each image's file, where it came from one.
+        inputs: The files and folders that were read for it.
     """
 
     images: np.ndarray
@@ -32,6 +34,7 @@ class Dataset:
     _: dataclasses.KW_ONLY
     val: "Dataset | None" = None
     names: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    inputs: tuple[Path, ...] = dataclasses.field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if self.source is None:  # `load_dataset` has cleaned its own, and knew their shape.

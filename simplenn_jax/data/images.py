@@ -11,6 +11,8 @@ from simplenn_jax.data.limits import MAX_IMAGE_VALUES, MAX_INSTANCES, check_room
 
 Dim = tuple[int, int, int]
 
+_SAMPLED_ROWS, _LEAST_CHECKED_SIDE, _CLEAR_LEAD = 200, 8, 0.05
+
 
 def check_dim(dim: Any) -> Dim:
     if not isinstance(dim, tuple | list) or len(dim) != 3:
@@ -27,20 +29,38 @@ def square_dim(width: int) -> Dim | None:
     return next(((side, side, c) for c, side in sides.items() if side and side * side * c == width), None)
 
 
-def _infer_dim(width: int, sparse: bool) -> Dim:
+def _likeness(rows: Any, lag: int) -> float:
+    """The correlation of each value with the one that is `lag` places further on."""
+    pairs = rows[:, :-lag].ravel(), rows[:, lag:].ravel()
+    return float(np.corrcoef(*pairs)[0, 1]) if min(map(np.std, pairs)) > 0 else 0.0
+
+
+def _check_width(rows: Any, side: int) -> None:
+    """Sparse rows may lack their last pixels, and be square by chance. A pixel is most like that below it."""
+    sample = rows[:_SAMPLED_ROWS].toarray().astype(float)
+    if side < _LEAST_CHECKED_SIDE or not np.isfinite(sample).all():
+        return
+    wider = max(range(side + 1, side + side // 2), key=lambda lag: _likeness(sample, lag))
+    if _likeness(sample, wider) > max(_likeness(sample, side), 0) + _CLEAR_LEAD:
+        raise InputError(
+            f"its sparse rows reach {rows.shape[1]} values, but its images seem to be {wider} pixels wide; "
+            "give the shape with --dim H W C"
+        )
+
+
+def _infer_dim(rows: Any) -> Dim:
+    width = rows.shape[1]
     if (dim := square_dim(width)) is None:
         raise InputError(f"rows of {width} values are no square image; give the shape with --dim H W C")
-    reading = f"rows of {width} values are read as {'x'.join(map(str, dim))} images"
-    if sparse:
-        warn(f"{reading}, which is a guess, because sparse data may omit the last pixels; give --dim H W C")
-    else:
-        notice(f"{reading}; --dim sets another")
+    if not isinstance(rows, np.ndarray):
+        _check_width(rows, dim[0])
+    notice(f"rows of {width} values are read as {'x'.join(map(str, dim))} images; --dim sets another")
     return dim
 
 
 def _from_rows(rows: Any, dim: Dim | None, pixel_order: str, narrow: str) -> np.ndarray:
     (count, width), sparse = rows.shape, not isinstance(rows, np.ndarray)
-    height, across, channels = dim = check_dim(dim or _infer_dim(width, sparse))
+    height, across, channels = dim = check_dim(dim or _infer_dim(rows))
     size = math.prod(dim)
     if width > size or (width < size and narrow == "refuse" and not sparse):
         raise InputError(

@@ -1,24 +1,11 @@
 """Class labels as people store them, and their indices."""
 
 import unicodedata
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, warn
-
-
-def from_text(words: Sequence[str]) -> np.ndarray:
-    """Numbers where every word is one, so that "1", "+1" and "1.0" agree; else the words."""
-    try:
-        return np.array(words, np.int64)
-    except (ValueError, OverflowError):
-        pass
-    try:
-        return np.array(words, np.float64)
-    except ValueError:
-        return np.array(words, str)
 
 
 def clean_labels(labels: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """From a path or a name to a `Dataset`."""
 
 import dataclasses
+import errno
 import importlib
 import itertools
 import os
@@ -16,7 +17,15 @@ from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.images import Dim, check_dim, clean_images
 from simplenn_jax.data.named import NAMED_SETS, fetch
 from simplenn_jax.data.readers import archive, decoding, idx, listing
-from simplenn_jax.data.readers.raw import Choices, Like, Raw, inner_suffix, refuse_pointer, text_lines
+from simplenn_jax.data.readers.raw import (
+    Choices,
+    Like,
+    Raw,
+    inner_suffix,
+    refuse_other_formats,
+    refuse_pointer,
+    text_lines,
+)
 from simplenn_jax.data.resizing import Size, SizeRule, check_size, resized
 
 SAMPLE = "sample"
@@ -42,14 +51,17 @@ def _text_reader(path: Path) -> str:
 
 
 def _reader(path: Path, choices: Choices) -> str:
-    pictures = "pictures.read" if choices.like.revision > 1 else "pictures_v1.read"
+    pictures = "pictures.read"
     if path.is_dir():
         files = [file for file in path.iterdir() if file.is_file()]
         kinds = [_READERS[suffix] for suffix in (".bin", ".npy") if any(f.suffix == suffix for f in files)]
         return "idx.read" if any(map(idx.is_idx, files)) else next(iter(kinds), pictures)
     if idx.is_idx(path):
         return "idx.read"
-    return _READERS.get(inner_suffix(path)) or (pictures if decoding.is_picture(path) else _text_reader(path))
+    if reader := _READERS.get(inner_suffix(path)):
+        return reader
+    refuse_other_formats(path)
+    return pictures if choices.file_column or decoding.is_picture(path) else _text_reader(path)
 
 
 def _read(path: Path, choices: Choices) -> Raw:
@@ -63,9 +75,16 @@ def _read(path: Path, choices: Choices) -> Raw:
         return getattr(importlib.import_module(f"simplenn_jax.data.readers.{module}"), function)(
             path, choices
         )
-    except (InputError, UnicodeDecodeError, PermissionError):
+    except (InputError, UnicodeDecodeError, MemoryError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
+        if isinstance(error, OSError) and error.errno not in (
+            None,
+            errno.EINVAL,
+        ):  # The system's, and not the file's.
+            raise InputError(
+                f"{error.strerror}: {error.filename or 'while it was read into the cache'}"
+            ) from error
         raise InputError(f"it is damaged, cut short or not what its name says ({error})") from error
 
 
@@ -96,10 +115,14 @@ def load_dataset(
     pixel_order: str = "row",
     x_key: str | None = None,
     y_key: str | None = None,
-    label_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    file_column: str | int | None = None,
+    split_column: str | int | None = None,
+    table: str | os.PathLike[str] | None = None,
     index_base: int | None = None,
     labelled: bool = True,
     resize: Size | SizeRule | None = None,
+    crop: bool | None = None,
     like: Sequence[Any] = (),
     part: str | None = None,
 ) -> Dataset:
@@ -110,19 +133,37 @@ def load_dataset(
         pixel_order: Whether each channel plane is stored by "row" or by "column".
         x_key: The array of images, where a file has several.
         y_key: The array of labels; for .npy and IDX, their file.
-        label_column: A table's column: its name, its number from 0, "first" or "last".
+        label_column: A table's column: its name, its number from 0, "first" or "last". Several are one-hot.
+        file_column: Likewise, the column that names image files.
+        split_column: Likewise, the column of parts; or "none".
+        table: The one table to read beside image files; or "none", for the folders alone.
         index_base: The first index of LIBSVM text. By default 0 if the file has a 0, else 1.
         labelled: False accepts data without labels.
-        resize: Scale each image to cover these rows and columns, and crop its centre.
+        resize: Bring each image to these rows and columns.
+        crop: By default, an image is scaled to cover that size, and its centre is cut out. False stretches
+            the whole image instead.
         like: What reading a model's training data settled. Pass `**model.reading` to read new data alike.
         part: "val" or "test" gives that part; failing that the test part, and failing that the whole.
     """
     check_choice("index_base", index_base, (0, 1, None))
     check_choice("part", part, ("val", "test", None))
-    column, settled = None if label_column is None else str(label_column), Like.of(like)
+    settled = Like.of(like)
     resize = resize if resize is None or callable(resize) else check_size(resize)
+    crop = not callable(resize) if crop is None else crop
     dim = None if dim is None else check_dim(dim)
-    choices = Choices(x_key, y_key, column, index_base, labelled, dim, resize, settled, pixel_order)
+    several = label_column if isinstance(label_column, list | tuple) else [label_column]
+    selection = {
+        "x_key": x_key,
+        "y_key": y_key,
+        "label_column": tuple(str(column) for column in several if column is not None),
+        "file_column": None if file_column is None else str(file_column),
+        "split_column": None if split_column is None else str(split_column),
+        "table": table and str(Path(table).absolute() if Path(table).is_file() else table),
+        "labelled": labelled,
+        "pixel_order": pixel_order,
+        "crop": crop,
+    }
+    choices = Choices(index_base=index_base, dim=dim, resize=resize, like=settled, **selection)
     named = path == SAMPLE or (path in NAMED_SETS and not Path(path).exists())
     location = Path(path).expanduser().absolute()
 
@@ -135,14 +176,17 @@ def load_dataset(
         else:
             size = resize([stored[:2]] * len(images)) if callable(resize) else resize
         shape = check_dim((*size, (settled.shape or stored)[2])) if size and raw.names is None else stored
-        like = Like(settled.storage or _storage(raw), shape, raw.depth, settled.revision)
-        source = {"path": path if named else str(location), "dim": stored, "pixel_order": pixel_order}
-        source |= {name: getattr(choices, name) for name in ("x_key", "y_key", "label_column", "labelled")}
+        like = Like(settled.storage or _storage(raw), shape, raw.depth)
+        source = {"path": path if named else str(location), "dim": stored, **selection}
         source |= {"index_base": raw.index_base, "resize": size, "like": like}
-        data, parts = Dataset(resized(images, shape), raw.y, None, source, names=raw.names), {}
+        inputs = (location, *raw.beside, *([Path(table)] if table else []))
+        data = Dataset(resized(images, shape, crop), raw.y, None, source, names=raw.names, inputs=inputs)
+        parts = {}
         for name, title, other in (("test", "test", raw.test), ("val", "validation", raw.val)):
             if other is not None:
                 with naming(f"its {title} part"):
-                    x = resized(_upright(other, stored, choices), shape)
-                    parts[name] = Dataset(x, other.y, None, source | {"part": name}, names=other.names)
+                    x = resized(_upright(other, stored, choices), shape, crop)
+                    parts[name] = Dataset(
+                        x, other.y, None, source | {"part": name}, names=other.names, inputs=inputs
+                    )
         return (part and (parts.get(part) or parts.get("test"))) or dataclasses.replace(data, **parts)

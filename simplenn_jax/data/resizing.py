@@ -54,13 +54,12 @@ def detail_side(images: np.ndarray, sides: Sequence[int]) -> int | None:
     return next((side for side in sides if side < own and all(keeps(p, side) for p in planes)), None)
 
 
-def covering(image: Image.Image, size: Size) -> Image.Image:
-    """Scaled to cover `size`, with its centre cropped."""
-    return (
-        image
-        if image.size == size[::-1]
-        else ImageOps.fit(image, (size[1], size[0]), Image.Resampling.BICUBIC)
-    )
+def fitted(image: Image.Image, size: Size, crop: bool) -> Image.Image:
+    """Stretched to `size`; or if `crop`, scaled to cover it, with its centre cut out."""
+    rows, columns = size
+    if image.size == (columns, rows):
+        return image
+    return (ImageOps.fit if crop else Image.Image.resize)(image, (columns, rows), Image.Resampling.BICUBIC)
 
 
 def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
@@ -74,18 +73,18 @@ def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
     return (grey.round() if images.dtype == np.uint8 else grey).astype(images.dtype)
 
 
-def resized_image(pixels: np.ndarray, shape: Dim) -> np.ndarray:
-    planes = [np.asarray(covering(Image.fromarray(plane), shape[:2])) for plane in pixels.transpose(2, 0, 1)]
+def resized_image(pixels: np.ndarray, shape: Dim, crop: bool) -> np.ndarray:
+    planes = [fitted(Image.fromarray(plane), shape[:2], crop) for plane in pixels.transpose(2, 0, 1)]
+    image = np.stack([np.asarray(plane) for plane in planes], -1)
     # Cubic interpolation overshoots at edges, which only 8-bit images clip by themselves.
-    fitted = np.stack(planes, -1)
     return with_channels(
-        fitted if fitted.dtype == np.uint8 else fitted.clip(pixels.min(), pixels.max()), shape[2]
+        image if image.dtype == np.uint8 else image.clip(pixels.min(), pixels.max()), shape[2]
     )
 
 
-def resized(images: np.ndarray, shape: Dim) -> np.ndarray:
+def resized(images: np.ndarray, shape: Dim, crop: bool) -> np.ndarray:
     """Cleaned NHWC images, brought to `shape`."""
     if images.shape[1:] == check_dim(shape):
         return images
-    parts = (resized_image(image, shape)[None] for part in blocks(images) for image in images[part])
+    parts = (resized_image(image, shape, crop)[None] for part in blocks(images) for image in images[part])
     return collected((len(images), *shape), images.dtype, parts)

@@ -1,6 +1,7 @@
 """The cache on disk: images that are decoded once, and the folders that hold them."""
 
 import concurrent.futures
+import contextlib
 import hashlib
 import math
 import os
@@ -49,18 +50,34 @@ def refuse_all(failures: Sequence[InputError], mend: str) -> None:
 
 
 class _Store:
-    """Rows in one file, and their identities in another. A row counts once its identity is written."""
+    """Rows in one file. The index holds that file's name, and then the identity of each row that counts."""
 
     def __init__(self, folder: Path, shape: tuple[int, ...], dtype: Any) -> None:
-        self._index, self._rows, self._shape, self._dtype = folder / "index", folder / "rows", shape, dtype
+        self._index, self._shape, self._dtype = folder / "identities", shape, dtype
         self.row_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-        self._index.touch()
+        if not self._index.exists():
+            self._switch_to(os.urandom(_DIGEST), [])
+        index = self._index.read_bytes()
+        self._rows = self._file_of(index[:_DIGEST])
         self._rows.touch()
-        names = self._index.read_bytes()
-        count = min(len(names) // _DIGEST, self._rows.stat().st_size // self.row_bytes)
-        os.truncate(self._index, count * _DIGEST)
-        os.truncate(self._rows, count * self.row_bytes)
-        self.names = [names[i * _DIGEST : (i + 1) * _DIGEST] for i in range(count)]
+        count = min(len(index) // _DIGEST - 1, self._rows.stat().st_size // self.row_bytes)
+        os.truncate(self._index, (1 + count) * _DIGEST)
+        if self._rows.stat().st_size > count * self.row_bytes:
+            os.truncate(self._rows, count * self.row_bytes)
+        self.names = [index[i * _DIGEST : (i + 1) * _DIGEST] for i in range(1, count + 1)]
+
+    def _file_of(self, generation: bytes) -> Path:
+        return self._index.with_name(f"{generation.hex()}.rows")
+
+    def _switch_to(self, generation: bytes, names: list[bytes]) -> None:
+        """Windows cannot replace or remove a file that a `Dataset` still maps, so each has its own name."""
+        new = self._index.with_suffix(".new")
+        new.write_bytes(generation + b"".join(names))
+        new.replace(self._index)
+        self._rows, self.names = self._file_of(generation), names
+        for old in set(self._index.parent.glob("*rows")) - {self._rows}:
+            with contextlib.suppress(PermissionError):
+                old.unlink()
 
     def append(self, rows: dict[bytes, np.ndarray]) -> None:
         with self._rows.open("ab") as file:
@@ -79,17 +96,14 @@ class _Store:
         if names == self.names:
             return
         check_disk(self._rows.parent, len(names) * self.row_bytes)
-        places, new = {name: place for place, name in enumerate(self.names)}, self._rows.with_name("arranged")
-        with new.open("wb") as file:
-            file.writelines(
-                part.data for part in in_blocks(self.mapped(), np.array([places[n] for n in names]))
-            )
+        places = {name: place for place, name in enumerate(self.names)}
+        generation = os.urandom(_DIGEST)
+        with self._file_of(generation).open("wb") as file:
+            rows = np.array([places[name] for name in names])
+            file.writelines(part.data for part in in_blocks(self.mapped(), rows))
             file.flush()
             os.fsync(file.fileno())
-        self._index.unlink()
-        new.replace(self._rows)
-        self._index.write_bytes(b"".join(names))
-        self.names = names
+        self._switch_to(generation, names)
 
 
 def decoded(

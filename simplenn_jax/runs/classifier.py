@@ -163,10 +163,8 @@ class Model:
             x = clean_images(x, dim, order)
         elif not isinstance(images, Dataset):
             x = clean_images(x, self.reading.get("dim") if len(shape) == 2 else None, order)
-        x = resized(x, dim)
-        if self.preprocessing is not None:
-            self.preprocessing.check(x, "given")
-        return x
+        x = resized(x, dim, self.reading.get("crop", True))
+        return self.preprocessing.on_its_scale(x, "given") if self.preprocessing else x
 
     def scores(self, images: Any) -> np.ndarray:
         """The network's outputs (n, classes), before any softmax."""
@@ -223,7 +221,7 @@ class Model:
         header = {"network": describe(self.net), "labels": self.labels.tolist(), "loss": self.loss}
         if self.preprocessing is not None:
             arrays["mean"] = self.preprocessing.mean
-            header |= {"scale": self.preprocessing.scale, "peak": self.preprocessing.peak}
+            header |= {name: getattr(self.preprocessing, name) for name in ("scale", "peak", "low")}
         write_atomically(
             path,
             pack(
@@ -265,7 +263,9 @@ def _from_bytes(content: bytes) -> Model:
     if any(leaves[path].shape != shape.shape for path, shape in shapes.items()) or len(labels) != net.outputs:
         raise InputError("its weights or labels do not fit its network")
     preprocessing = (
-        Preprocessing(header["scale"], arrays["mean"], header["peak"]) if "mean" in arrays else None
+        Preprocessing(header["scale"], arrays["mean"], header["peak"], header.get("low"))
+        if "mean" in arrays
+        else None
     )
     return Model(
         net,

@@ -179,9 +179,7 @@ def recorded_job(folder: Path, config: Mapping[str, Any], flags: Mapping[str, An
                 f"{folder}: its {name} came from Python and not from a file; pass it as `{name}`"
             )
         # A run of format version 1 was read by the first readers, and took a file's test part for its val.
-        source = (
-            {"like": Like("rows", revision=1)} | source | {key: flags[key] for key in READING if key in flags}
-        )
+        source = {"like": Like("rows")} | source | {key: flags[key] for key in READING if key in flags}
         source |= {key: tuple(source[key]) for key in ("dim", "resize") if source.get(key)}
         source |= {"path": flags.get(name, source.get("path")), "like": Like.of(source["like"])}
         return load(**source if name == "data" else {"part": "test"} | source)

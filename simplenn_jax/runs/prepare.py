@@ -99,9 +99,8 @@ def network_and_workload(job: Job) -> tuple[Network, Workload]:
 
 
 def _arrays(model: Model, data: Dataset, part: str) -> Arrays:
-    if model.preprocessing and part != "training":
-        model.preprocessing.check(data.images, part)
-    return data.images, class_indices(required_labels(data), model.labels, part)
+    images = model.preprocessing.on_its_scale(data.images, part) if model.preprocessing else data.images
+    return images, class_indices(required_labels(data), model.labels, part)
 
 
 def _objective(settings: Settings, net: Network, model: Model, depth: int, indices: np.ndarray) -> Objective:

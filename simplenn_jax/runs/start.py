@@ -90,7 +90,9 @@ def _final_parts(job: Job, val: Dataset | float | None, test: Dataset | None) ->
     def final(part: Dataset, name: str) -> Dataset:
         if part.dim != shape and not resizes:
             raise InputError(f"the {name} images have shape {part.dim}, but the training images {shape}")
-        return part if part.dim == shape else Dataset(resized(part.images, shape), part.labels, source={})
+        return (
+            part if part.dim == shape else Dataset(resized(part.images, shape, True), part.labels, source={})
+        )
 
     return Parts(final(data, "training"), val and final(val, "validation"), test and final(test, "test"))
 
@@ -129,9 +131,8 @@ def _preprocessing(job: Job, data: Dataset) -> preprocessing.Preprocessing | Non
             else preprocessing.default_scale(data.images)
         )
         mean = np.broadcast_to(init.preprocessing.mean[0, 0], data.dim)
-        return preprocessing.Preprocessing(scale, mean, preprocessing.peak_of(data.images))
+        return preprocessing.Preprocessing(scale, mean, preprocessing.value_range(data.images)[1])
     if init and init.preprocessing and scale in (None, init.preprocessing.scale):
-        init.preprocessing.check(data.images, "new training")
         return init.preprocessing
     if init and scale is None and preprocessing.default_scale(data.images) <= 1:
         notice("the initial model has no preprocessing, and takes these images as they are")
@@ -142,7 +143,7 @@ def _preprocessing(job: Job, data: Dataset) -> preprocessing.Preprocessing | Non
 def _reading(job: Job, shape: Dim) -> dict[str, Any]:
     """The arguments of `load_dataset` that read new data as the training data was read."""
     source = job.data.source or {}
-    like = Like.of(source.get("like", ["rows"]))._replace(shape=shape, revision=Like().revision)
+    like = Like.of(source.get("like", ["rows"]))._replace(shape=shape)
     reading = {key: source[key] for key in ("pixel_order", "index_base") if source.get(key) is not None}
     if source.get("resize") or job.settings.resize or job.settings.pretrained or shape != job.data.dim:
         reading |= {

@@ -19,6 +19,7 @@ from simplenn_jax.data.store import entry, identity
 
 # A name, a size, and how to open it. A folder cannot be opened.
 Member = tuple[str, int, Callable[[], Any] | None]
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
 def is_archive(path: Path) -> bool:
@@ -29,19 +30,29 @@ def _link(name: str) -> InputError:
     return InputError(f"its entry {name!r} is a link, which may lead outside it; unpack it yourself")
 
 
+def _opened_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    """The format says that unmarked names are in code page 437, but macOS and Linux write them in UTF-8."""
+    try:
+        return zipfile.ZipFile(file, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        return zipfile.ZipFile(file)
+
+
 def _members(file: IO[bytes], zipped: bool) -> Iterator[Member]:
     if zipped:
-        archive = zipfile.ZipFile(file)
+        archive = _opened_zip(file)
         for info in archive.infolist():
             if info.flag_bits & 1:
                 raise InputError("it is encrypted; unpack it yourself")
             if (info.external_attr >> 16) & 0o170000 == 0o120000:
                 raise _link(info.filename)
-            yield (
-                info.filename,
-                info.file_size,
-                None if info.is_dir() else functools.partial(archive.open, info),
-            )
+            if info.compress_type not in _ZIP_METHODS:
+                method = "Deflate64" if info.compress_type == 9 else f"method {info.compress_type}"
+                raise InputError(
+                    f"it is compressed by {method}, which Python cannot read; unpack it yourself"
+                )
+            is_folder = info.filename.endswith(("/", "\\"))
+            yield info.filename, info.file_size, None if is_folder else functools.partial(archive.open, info)
         return
     with tarfile.open(fileobj=file) as tar:
         for member in tar:
@@ -73,7 +84,7 @@ def _unpack(path: Path, folder: Path) -> None:
 
 def unpacked(path: Path) -> Path:
     """The archive's one file, or else the folder that holds its content."""
-    folder = entry("archives", identity(path))
+    folder = entry("archives", identity(path), "utf-8")
     content, partial = folder / "content", folder / "partial"
     with filelock.FileLock(folder / "lock"):
         if not content.exists():

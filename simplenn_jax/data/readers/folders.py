@@ -3,35 +3,26 @@
 import collections
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from simplenn_jax.base import written
 from simplenn_jax.base.errors import InputError, notice, warn
+from simplenn_jax.base.machine import cache_folder
 from simplenn_jax.data.limits import MAX_FILES
 from simplenn_jax.data.readers.decoding import is_picture
 from simplenn_jax.data.readers.parts import ANY_PART, PARTS, part_named
-from simplenn_jax.data.readers.raw import is_visible
+from simplenn_jax.data.readers.raw import inner_suffix, is_visible
 
 # A file's path below the folder, as its names.
 Place = tuple[str, ...]
 
-_TABLES = (".csv", ".tsv")
+_TABLES = (".csv", ".tsv", ".txt", ".lst")
 # Files that are commonly kept beside images, and are none.
-_COMPANIONS = (
-    *_TABLES,
-    ".txt",
-    ".md",
-    ".json",
-    ".xml",
-    ".yaml",
-    ".yml",
-    ".db",
-    ".ini",
-    ".py",
-    ".ipynb",
-    ".html",
-)
+_COMPANIONS = (*_TABLES, ".md", ".json", ".xml", ".yaml", ".yml", ".db", ".ini", ".py", ".ipynb", ".html")
+_PHOTO_FOLDERS = {"images", "image", "imgs", "img", "photos", "jpegimages"}
+_MASK_FOLDERS = {"masks", "mask", "annotations", "labels", "trimaps", "segmentations", "segmentationclass"}
 
 
 class Contents(NamedTuple):
@@ -40,24 +31,37 @@ class Contents(NamedTuple):
     skipped: list[Place]
 
 
+class Home(NamedTuple):
+    """What an image's place says."""
+
+    part: str
+    folders: Place  # Those that name no part, and do not just wrap the rest.
+
+    def class_among(self, classes: Collection[str]) -> str:
+        return self.folders[0] if self.folders and self.folders[0] in classes else ""
+
+
 def _walk(folder: Path, place: Place = (), above: tuple[Path, ...] = ()) -> Iterator[Place]:
     real = folder.resolve()
     if any(ancestor.is_relative_to(real) for ancestor in above):
         notice(f"the link {'/'.join(place)} leads back to a folder that holds it, and is not followed")
         return
+    if place and (written.is_run_folder(folder) or real == cache_folder().resolve()):
+        return
     for entry in (entry for entry in os.scandir(folder) if is_visible(entry.name)):
         if os.path.isdir(entry):
             yield from _walk(folder / entry.name, (*place, entry.name), (*above, real))
-        else:
+        elif not (entry.is_file() and written.kind_of(folder / entry.name)):
             yield (*place, entry.name)
 
 
 def contents_of(root: Path) -> Contents:
+    """Without anything that we wrote ourselves."""
     found = Contents([], [], [])
     for count, place in enumerate(_walk(root), 1):
         if count > MAX_FILES:
             raise InputError(f"it holds more than the limit of {MAX_FILES} files")
-        suffix = Path(place[-1]).suffix.lower()
+        suffix = inner_suffix(Path(place[-1]))
         is_image = suffix not in _COMPANIONS and is_picture(root.joinpath(*place))
         (found.images if is_image else found.tables if suffix in _TABLES else found.skipped).append(place)
     return Contents(*map(sorted, found))
@@ -69,7 +73,7 @@ def tell_skipped(skipped: Sequence[Place]) -> None:
         kinds = collections.Counter(Path(place[-1]).suffix.lower() or "without a suffix" for place in skipped)
         counted = ", ".join(f"{count} {suffix}" for suffix, count in kinds.most_common(5))
         (warn if doubtful else notice)(
-            f"{len(skipped)} files are no images that can be read, and are skipped ({counted}), "
+            f"{len(skipped)} files are no images or lists of them, and are skipped ({counted}), "
             f"such as {'/'.join((doubtful or skipped)[0])}"
         )
 
@@ -87,58 +91,87 @@ def in_order(places: Sequence[Place]) -> list[Place]:
     return ordered
 
 
-def _by_folder(places: Sequence[Place], depth: int) -> tuple[dict[str, list[Place]], int]:
-    """Grouped by the folder at `depth`, or below any that only wrap the rest. Loose files are under ""."""
-    while len({place[depth] for place in places}) == 1 and all(len(place) > depth + 2 for place in places):
+def _unwrapped(folders: Mapping[Place, Place]) -> dict[Place, Place]:
+    """Each image's folders, without the first ones if they only wrap further folders."""
+    paths, depth = set(folders.values()), 0
+    while all(len(path) > depth + 1 for path in paths) and len({path[depth] for path in paths}) == 1:
         depth += 1
-    groups = collections.defaultdict(list)
-    for place in places:
-        groups[place[depth] if len(place) > depth + 1 else ""].append(place)
-    return groups, depth
+    return {place: path[depth:] for place, path in folders.items()}
 
 
-def by_part(places: Sequence[Place]) -> tuple[dict[str, list[Place]], int]:
-    """The images of each part, and the depth at which their classes may begin."""
-    groups, depth = _by_folder(places, 0)
-    named = {part: [name for name in groups if part_named(name) == part] for part in PARTS}
-    plain = {
-        part: [name for name in names if re.fullmatch(ANY_PART, name.lower())]
-        for part, names in named.items()
-    }
-    chosen = {part: plain[part] or names for part, names in named.items() if names}
+def _outer_parts(paths: Collection[Place]) -> dict[str, str]:
+    """The part that each top folder stands for, if they are parts."""
+    tops = {path[0] for path in paths if path}
+    chosen = {}
+    for part in PARTS:
+        names = [name for name in tops if part_named(name) == part]
+        chosen[part] = [name for name in names if re.fullmatch(ANY_PART, name.lower())] or names
+    count = sum(map(bool, chosen.values()))
     # A folder of trains may be a class beside the buses.
-    nested = any(len(place) > depth + 2 for name in chosen.get("train", ()) for place in groups[name])
-    only_parts = len(chosen) > 1 and all(part_named(name) for name in groups if name)
-    if not (only_parts or (nested and (plain["train"] or len(chosen) > 1))):
-        return {"train": list(places)}, 0
-    if "train" not in chosen or any(len(names) > 1 for names in chosen.values()):
-        found = ", ".join(sorted(filter(None, groups)))
-        raise InputError(f"cannot tell the parts among its folders {found}; give one of them")
-    if unused := sorted(set(groups) - {names[0] for names in chosen.values()}):
-        read = ", ".join(names[0] for names in chosen.values())
-        warn(
-            f"only the folders {read} are read, "
-            f"and not {', '.join(name or 'the images beside them' for name in unused)}"
+    is_nested = any(len(path) > 1 and path[0] in chosen["train"] for path in paths)
+    is_plain = any(re.fullmatch(ANY_PART, name.lower()) for name in chosen["train"])
+    if not ((count > 1 and all(map(part_named, tops))) or (is_nested and (is_plain or count > 1))):
+        return {}
+    if not chosen["train"] or any(len(names) > 1 for names in chosen.values()):
+        raise InputError(
+            f"cannot tell the parts among its folders {', '.join(sorted(tops))}; give one of them"
         )
-    return {part: groups[names[0]] for part, names in chosen.items()}, depth + 1
+    parts = {names[0]: part for part, names in chosen.items() if names}
+    if unused := sorted({path[0] if path else "the images beside them" for path in paths} - set(parts)):
+        warn(f"only the folders {', '.join(parts)} are read, and not {', '.join(unused)}")
+    return parts
 
 
-def by_class(places: Sequence[Place], depth: int) -> dict[Place, str] | None:
-    """Each image's class; None if none is in a folder of its own class."""
-    groups, depth = _by_folder(places, depth)
-    if list(groups) == [""]:
-        return None
-    if "" in groups:
-        raise no_class(groups[""][0])
-    inner = {
-        frozenset(p[depth + 1] if len(p) > depth + 2 else "" for p in group) for group in groups.values()
+def _inner_parts(paths: Collection[Place]) -> dict[str, str]:
+    """The part that each folder inside the classes stands for, if they are parts."""
+    parts = {name: part for path in paths for name in path[1:] if (part := part_named(name))}
+    return parts if "train" in parts.values() and len(set(parts.values())) > 1 else {}
+
+
+def homes_of(places: Sequence[Place]) -> dict[Place, Home]:
+    """For the images that are read. Folders may name their parts outside their classes, or inside."""
+    folders = _unwrapped({place: place[:-1] for place in places})
+    paths = set(folders.values())
+    outer = _outer_parts(paths)
+    inner = {} if outer else _inner_parts(paths)
+    members: dict[str, dict[Place, Place]] = collections.defaultdict(dict)
+    for place, path in folders.items():
+        if not outer:
+            part = next((inner[name] for name in path[1:] if name in inner), "train")
+            members[part][place] = (*path[:1], *(name for name in path[1:] if name not in inner))
+        elif path and path[0] in outer:
+            members[outer[path[0]]][place] = path[1:]
+    return {
+        place: Home(part, path) for part, own in members.items() for place, path in _unwrapped(own).items()
     }
-    if len(groups) > 1 and len(inner) == 1 and len(shared := next(iter(inner)) - {""}) > 1:
-        warn(
-            f"the classes are taken to be {', '.join(sorted(groups)[:5])}, although each has the folders "
-            f"{', '.join(sorted(shared)[:5])}; if those are the classes, give one of the outer folders"
+
+
+def _refuse_doubtful(paths: Collection[Place]) -> None:
+    outer = sorted({path[0] for path in paths})
+    names = {name.lower() for name in outer}
+    if names & _PHOTO_FOLDERS and names & _MASK_FOLDERS:
+        raise InputError(
+            f"its folders {', '.join(outer[:5])} seem to hold photos and their masks, which are no classes; "
+            "put the photos alone in a folder for each class"
         )
-    return {place: name for name, group in groups.items() for place in group}
+    inner = sorted({path[:2] for path in paths})
+    if len(inner) > len(outer) > 1 and all(len(path) > 1 for path in paths):
+        raise InputError(
+            f"its classes may be the {len(outer)} outer folders, such as {outer[0]}, or the "
+            f"{len(inner)} inner ones, such as {'/'.join(inner[0])}; "
+            "take the outer names with --label_column first, the inner "
+            "names with --label_column last, or give both flags for both names"
+        )
+
+
+def classes_of(folders: Mapping[Place, Place], levels: Sequence[str]) -> dict[Place, str]:
+    """Each image's class, from its `folders`. `levels` may choose the "first" and the "last" of them."""
+    if loose := next((place for place, path in folders.items() if not path), None):
+        raise no_class(loose)
+    if not levels:
+        _refuse_doubtful(set(folders.values()))
+    places = [0 if level == "first" else -1 for level in levels or ["first"]]
+    return {place: "/".join(path[i] for i in places) for place, path in folders.items()}
 
 
 def no_class(place: Place) -> InputError:

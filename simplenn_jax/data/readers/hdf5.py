@@ -9,7 +9,7 @@ import scipy.sparse
 
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import Choices, Raw
-from simplenn_jax.data.readers.variables import from_variables
+from simplenn_jax.data.readers.variables import from_cells, from_variables
 
 
 def _array(node: Any) -> np.ndarray:
@@ -25,7 +25,7 @@ def _matlab_value(file: Any, node: Any) -> Any:
         return matrix
     kind = node.attrs.get("MATLAB_class")
     if kind == b"cell":
-        return np.array([_matlab_value(file, file[item])[0] for item in _array(node).ravel()])
+        return from_cells(node.name[1:], [_matlab_value(file, file[item]) for item in _array(node).ravel()])
     if kind == b"char":
         return np.array(["".join(map(chr, row)).rstrip() for row in _array(node).T])
     return _array(node).T

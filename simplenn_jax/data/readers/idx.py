@@ -44,7 +44,9 @@ def _with_labels(images: Path, choices: Choices) -> Raw:
     labels = images.parent / choices.y_key if choices.y_key else next(iter(twins), None)
     if labels is None and choices.labelled:
         raise InputError(f"no IDX file named {stem}... is beside it; name the labels' file with --y_key")
-    return Raw(read_array(images), None if labels is None else read_array(labels))
+    if labels is None:
+        return Raw(read_array(images), None)
+    return Raw(read_array(images), read_array(labels), beside=(labels,))
 
 
 def read(path: Path, choices: Choices) -> Raw:

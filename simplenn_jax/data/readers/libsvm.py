@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.data.labels import from_text
 from simplenn_jax.data.limits import MAX_IMAGE_VALUES, check_room
 from simplenn_jax.data.readers.raw import Choices, Raw, text_lines
+from simplenn_jax.data.readers.targets import from_text
 
 _PAIRS = re.compile(r"(?:[0-9]++:[^\s:]++\s*+)*+")
 
@@ -41,7 +41,7 @@ def read(path: Path, choices: Choices) -> Raw:
                 raise ValueError("it has no label")
         except ValueError as error:
             raise InputError(f"line {number} is not LIBSVM text ({error}): {line[:40]!r}") from None
-        labels += [] if label is None else [label]
+        labels += [] if label is None else [label.removeprefix("+")]
         indices.frombytes(where.tobytes())
         values.frombytes(what.tobytes())
         ends.append(len(values))

@@ -1,19 +1,29 @@
-"""Labels from a table that lists image files."""
+"""A table or list that names image files: what each of its columns says about them."""
 
 import itertools
-import os
-import unicodedata
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PureWindowsPath
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from simplenn_jax.base.errors import InputError, naming
-from simplenn_jax.data.readers import cells
-from simplenn_jax.data.readers.folders import Place
+from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.data.readers import cells, columns
+from simplenn_jax.data.readers.cells import Row
+from simplenn_jax.data.readers.columns import NONE, Header
+from simplenn_jax.data.readers.file_column import (
+    Finder,
+    counts_rows,
+    file_column,
+    is_file_name,
+    with_names_whole,
+)
+from simplenn_jax.data.readers.folders import Home, Place
 from simplenn_jax.data.readers.parts import part_named
 from simplenn_jax.data.readers.raw import Choices
+from simplenn_jax.data.readers.targets import check_classes
 
-_LOOKED_AT = 50
+_LOOKED_AT = 60
+# A table with this many numbers in a row holds pixels, even if it also says which file they came from.
+_LEAST_PIXELS = 16
 
 
 class Entry(NamedTuple):
@@ -21,75 +31,190 @@ class Entry(NamedTuple):
     part: str | None
 
 
-class _Finder:
-    """A table may name a file by any end of its path, with or without its suffix, or by a longer path."""
-
-    def __init__(self, places: Sequence[Place]) -> None:
-        self._places: dict[Place, Place | None] = {}
-        for place in places:
-            *folders, file = (unicodedata.normalize("NFC", name) for name in place)
-            for name in {file, os.path.splitext(file)[0]}:
-                for key in ((*folders[start:], name) for start in range(len(place))):
-                    self._places[key] = None if key in self._places else place
-
-    def __call__(self, cell: str) -> Place | None:
-        names = PureWindowsPath(unicodedata.normalize("NFC", cell.strip())).parts  # Both kinds of slash.
-        return next(filter(None, (self._places.get(names[start:]) for start in range(len(names)))), None)
+class Listing(NamedTuple):
+    entries: dict[Place, Entry]
+    repeats_folders: bool  # Whether its labels say what the class folders say.
 
 
-def _entries(table: Path, scopes: Sequence[Sequence[Place]], choices: Choices) -> dict[Place, Entry]:
-    rows = cells.rows_of(table)
-    start = list(itertools.islice(rows, _LOOKED_AT))
-    width = len(start[0][1]) if start else 0
+class Images(NamedTuple):
+    """What is known of the images before any table is read."""
 
-    def found(candidate: tuple[_Finder, int]) -> int:
-        find, column = candidate
-        return len({find(texts[column]) for _, texts in start if column < len(texts)} - {None})
-
-    best = max(
-        itertools.product(map(_Finder, scopes), range(min(width, _LOOKED_AT))), key=found, default=None
-    )
-    if best is None or 2 * found(best) < len(start) - 1 or not found(best):
-        return {}
-    find, files = best
-    names = None if find(start[0][1][files]) else start[0][1]
-    split = cells.split_column(names, start[-1][1])
-    others = [i for i in range(width) if i not in (files, split) and not (names and cells.is_index(names[i]))]
-    label = cells.label_column(names, width, choices, len(others) > 1 and choices.labelled)
-    label = others[0] if label is None and len(others) == 1 else label
-    entries: dict[Place, Entry] = {}
-    for row in itertools.chain(start[bool(names) :], rows):
-        name = "".join(row[1][files:][:1])
-        if (place := find(name)) is None:
-            raise InputError(f"line {row[0]} names {name!r}, which is not one image of the folder")
-        entry = Entry(None if label is None else cells.label_of(row, label), cells.part_of(row, split))
-        if entries.setdefault(place, entry) != entry:
-            raise InputError(f"line {row[0]} lists {name!r} again, with another label or part")
-    return entries
-
-
-def listed(
-    root: Path, tables: Sequence[Place], parts: Mapping[str, Sequence[Place]], choices: Choices
-) -> dict[Place, Entry]:
-    """What the `tables` say about the images of `parts`. A table's name may tell its part."""
-    entries: dict[Place, Entry] = {}
-    for table in (table for table in tables if "submission" not in table[-1].lower()):
-        part = next(filter(None, map(part_named, reversed(table))), None)
-        scopes = [parts.get(part or "train", ()), [place for places in parts.values() for place in places]]
-        with naming("/".join(table)):
-            for place, (label, own_part) in _entries(root.joinpath(*table), scopes, choices).items():
-                if entries.setdefault(place, Entry(label, own_part or part)).label != label:
-                    raise InputError(
-                        f"another table gives {place[-1]} another label; give one of them as DATA"
-                    )
-    return entries
+    homes: Mapping[Place, Home]
+    classes: Collection[str]  # The class folders of the training part, if it has several.
+    find: Finder
 
 
 def lists_files(table: Path) -> bool:
-    """Whether a table is too narrow to hold pixels, and has a column of names."""
-    start = [texts for _, texts in itertools.islice(cells.rows_of(table), 2)]
-    return (
-        bool(start)
-        and len(start[-1]) < 10
-        and any(Path(text.strip()).suffix[1:].isalpha() for text in start[-1])
-    )
+    """Whether a table names files, and does not hold pixels."""
+    for row in list(itertools.islice(cells.all_rows(table), _LOOKED_AT))[-1:]:
+        values = [value for cell in row.cells for value in cell.strip("[]").replace(",", " ").split()]
+        numbers = [value for value in values if cells.is_number(value)]
+        has_pixels = len(numbers) >= _LEAST_PIXELS and sum(float(number) != 0 for number in numbers) > 1
+        return any(map(is_file_name, row.cells)) and not has_pixels
+    return False
+
+
+def _below_header(rows: list[Row], files: int, find: Finder) -> tuple[Header, list[Row]]:
+    """The body starts with the first row that names a file, even one that is missing."""
+    has_numbers = rows[-1].at(files).isdecimal()
+
+    def is_above(row: Row) -> bool:
+        cell = row.at(files)
+        return not (find(cell) or is_file_name(cell) or (has_numbers and cell.isdecimal()))
+
+    above = list(itertools.takewhile(is_above, rows))
+    body = [row for row in rows[len(above) :] if find(row.at(files)) or not row.cells[0].startswith("#")]
+    width = max((len(row.cells) for row in body), default=0)
+    if not above or len(above[-1].cells) < min((len(row.cells) for row in body), default=0):
+        return Header(None, width), body
+    first, *rest = above[-1].cells
+    return Header([first.lstrip("# "), *rest], max(width, 1 + len(rest))), body
+
+
+def _image_of(row: Row, files: int, part: str | None, folder: Place, images: Images) -> Place:
+    """Among files of one name, that near the table, in the row's part, or in a folder that the row names."""
+    name, found = row.at(files), images.find(row.at(files))
+    if not found:
+        raise InputError(f"line {row.line} names {name!r}, which matches no image file of the folder")
+    if len(found) > 1:
+        found = [place for place in found if images.homes[place].part == (part or "train")] or found
+        found = [place for place in found if not set(place[:-1]).isdisjoint(row.cells)] or found
+        found = [place for place in found if folder and place[:-1] == folder] or found
+    if len(found) > 1:
+        raise InputError(
+            f"line {row.line} names {name!r}, which fits both {'/'.join(found[0])} and {'/'.join(found[1])}; "
+            "give the folder and suffix in the table, or move away files that are no photos, such as masks"
+        )
+    return found[0]
+
+
+def _agree(labels: Sequence[str], classes: Sequence[str]) -> bool:
+    """Whether they group the images alike, and no label is the name of another class."""
+    pairs = {(label, name) for label, name in zip(labels, classes, strict=True) if label and name}
+    names = {name for _, name in pairs}
+    is_one_to_one = len(pairs) == len(names) == len({label for label, _ in pairs})
+    return is_one_to_one and not any(label != name and label in names for label, name in pairs)
+
+
+def _candidates(header: Header, body: list[Row], free: list[int]) -> list[list[int]]:
+    """The columns, or the group of one-hot columns, that may hold the labels."""
+    if named := [i for i in header.label_columns() if i in free]:
+        return [[i] for i in named]
+    values = {i: [row.at(i) for row in body] for i in free}
+    free = [i for i in free if any(values[i]) and not header.is_index(i)]
+    marks = [i for i in free if all(columns.truth_of(cell or "0") is not None for cell in values[i])]
+    is_one_hot = all(sum(bool(columns.truth_of(row.at(i))) for i in marks) == 1 for row in body)
+    if len(marks) > 1 and (is_one_hot or marks == free):
+        return [marks]
+    varying = [i for i in free if len(set(values[i])) > 1]
+    return [[i] for i in varying or free]
+
+
+def _label_columns(
+    header: Header,
+    body: list[Row],
+    free: list[int],
+    folders: list[str],
+    known: Collection[str],
+    choices: Choices,
+) -> list[int]:
+    """`folders` has each row's class folder, or "" where it is in none. `known` are all class folders."""
+    if choices.label_column:
+        places = [header.place_of(name) for name in choices.label_column]
+        return [] if None in places else [place for place in places if place is not None]
+    found = _candidates(header, body, free)
+    is_named = bool(found) and found[0][0] in header.label_columns()
+
+    def labels(group: list[int]) -> list[str]:
+        return [columns.label_of(header, row, group) for row in body]
+
+    if any(folders) and choices.table is None:
+        if agreeing := [group for group in found if _agree(labels(group), folders)]:
+            return agreeing[0]
+        found = [group for group in found if is_named or 1 < len(set(labels(group))) < len(body)]
+        if found and not choices.is_for_a_model:
+            flags = " ".join(f"--label_column {header.name(i)!r}" for i in found[0])
+            raise InputError(
+                f"its column {header.name(found[0][0])!r} looks like labels, but does not match the class "
+                f"folders; take it with {flags}, or the folders with --label_column {NONE}"
+            )
+    if len(found) > 1:
+        found = [group for group in found if set(labels(group)) <= {"", *known}] or found
+        found = [group for group in found if not counts_rows(labels(group))] or found
+    if len(found) > 1 and not choices.is_for_a_model:
+        names = ", ".join(repr(header.name(group[0])) for group in found[:10])
+        raise InputError(f"several columns may hold the labels; choose with --label_column: {names}")
+    return found[0] if len(found) == 1 else []
+
+
+def _is_numbered_aside(header: Header, body: list[Row], files: int, part: str | None, images: Images) -> bool:
+    """Whether a column of row numbers fits the files' names by chance, as in a list of the classes."""
+    if not counts_rows([row.at(files) for row in body]):
+        return False
+    if header.is_index(files) and header.name(files).casefold() != "id":
+        for other in (i for i in range(header.width) if i != files and i not in header.label_columns()):
+            values = {row.at(other) for row in body}
+            if len(values) == len(body) and not any(map(cells.is_number, values)):
+                raise InputError(
+                    f"its row numbers fit the images' names, and its column {header.name(other)!r} does not; "
+                    f"mend that column, or take the numbers with --file_column {files}"
+                )
+    return part is None and 2 * len(body) < sum(home.part == "train" for home in images.homes.values())
+
+
+def read(file: Path, place: Place, images: Images, choices: Choices) -> Listing | None:
+    """None if no column names the images. The table's `place` may tell their part, as in val/labels.csv."""
+    rows = cells.all_rows(file)
+    if cells.delimiter_of(file) == " ":
+        rows = (with_names_whole(row, images.find) for row in rows)
+    start = list(itertools.islice(rows, _LOOKED_AT))
+    if not start or (files := file_column(start, images.find, choices.file_column)) is None:
+        return None
+    header, body = _below_header([*start, *rows], files, images.find)
+    own_part = next(filter(None, map(part_named, reversed(place))), None)
+    if not body or (
+        choices.file_column is None and _is_numbered_aside(header, body, files, own_part, images)
+    ):
+        return None
+
+    free = [i for i in range(header.width) if i != files and not is_file_name(body[0].at(i))]
+    taken = {*header.label_columns(), *map(header.place_of, choices.label_column)}
+    split = columns.split_column(header, body, [i for i in free if i not in taken], choices.split_column)
+    free = [i for i in free if split is None or i != split.column]
+    parts = [split.part_of(row) if split else own_part for row in body]
+    places = [_image_of(row, files, part, place[:-1], images) for row, part in zip(body, parts, strict=True)]
+    folders = [images.homes[place].class_among(images.classes) for place in places]
+    chosen = _label_columns(header, body, free, folders, images.classes, choices)
+    labels = [columns.label_of(header, row, chosen) if chosen else "" for row in body]
+    repeats_folders = any(folders) and _agree(labels, folders)
+    if len(chosen) == 1 and not repeats_folders and choices.trains:
+        says_classes, is_chosen = header.says_classes(chosen[0]), bool(choices.label_column)
+        check_classes(labels, header.name(chosen[0]), says_classes=says_classes, is_chosen=is_chosen)
+    _tell_of(place, header, {"files": [files], "labels": chosen, "parts": [split.column] if split else []})
+    return Listing(_entries(body, places, labels, parts), repeats_folders)
+
+
+def _entries(
+    body: list[Row], places: list[Place], labels: list[str], parts: list[str | None]
+) -> dict[Place, Entry]:
+    labelled_parts = {part for part, label in zip(parts, labels, strict=True) if label}
+    entries: dict[Place, Entry] = {}
+    for row, place, label, part in zip(body, places, labels, parts, strict=True):
+        if not label and part in labelled_parts:
+            raise InputError(f"line {row.line} has no label")
+        if entries.setdefault(place, entry := Entry(label or None, part)) != entry:
+            raise InputError(
+                f"line {row.line} lists {place[-1]!r} again, with another label or part; an image can have "
+                "only one of each"
+            )
+    return entries
+
+
+def _tell_of(table: Place, header: Header, roles: Mapping[str, Sequence[int]]) -> None:
+    unused = [i for i in range(header.width) if not any(i in used for used in roles.values())]
+    told = [
+        f"{role}: {', '.join(map(header.name, used[:10]))}"
+        for role, used in (dict(roles) | {"not used": unused}).items()
+        if used
+    ]
+    notice(f"the columns of {'/'.join(table)} are read as {'; '.join(told)}")

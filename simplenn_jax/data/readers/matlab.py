@@ -15,7 +15,7 @@ from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers import hdf5
 from simplenn_jax.data.readers.raw import Choices, Raw
-from simplenn_jax.data.readers.variables import from_variables
+from simplenn_jax.data.readers.variables import from_cells, from_variables
 
 _BYTES = {"uint8": 1, "int8": 1, "logical": 1, "sparse": 1, "uint16": 2, "int16": 2, "single": 4}
 _NO_DATA = ("object", "function", "opaque")
@@ -48,12 +48,12 @@ def _loaded(path: Path, name: str) -> Any:
     return scipy.io.loadmat(path, variable_names=[name], spmatrix=False)[name]
 
 
-def _plain(value: Any) -> Any:
+def _plain(name: str, value: Any) -> Any:
     if scipy.sparse.issparse(value):
         value = value.tocsc()  # SciPy 1.15.0 gives another format.
         value.check_format()
     elif value.dtype.kind == "O":
-        return np.array([item.item() for item in value.ravel()])
+        return from_cells(name, [np.asarray(item) for item in value.ravel()])
     return np.char.rstrip(value) if value.dtype.kind == "U" else value
 
 
@@ -66,10 +66,10 @@ def read(path: Path, choices: Choices) -> Raw:
 
     def variable(name: str) -> Any:
         if name in inner:
-            return _plain(inner[name])
+            return _plain(name, inner[name])
         shape, kind = listing[name]
         check_room(shape, _BYTES.get(kind, 8), f"the array {name!r}")
-        return _plain(_loaded(path, name))
+        return _plain(name, _loaded(path, name))
 
     try:
         return from_variables(shapes, variable, choices, matlab=True)

@@ -56,4 +56,4 @@ def read_npy(path: Path, choices: Choices) -> Raw:
     labels = path.parent / choices.y_key if choices.y_key else next(filter(Path.is_file, twins), None)
     if labels is None and choices.labelled:
         raise InputError("it holds no labels; name their .npy file with --y_key, or give the folder of both")
-    return Raw(x, None if labels is None else _mapped(labels))
+    return Raw(x, None) if labels is None else Raw(x, _mapped(labels), beside=(labels,))

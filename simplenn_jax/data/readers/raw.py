@@ -13,6 +13,18 @@ from simplenn_jax.data.images import Dim
 from simplenn_jax.data.limits import MAX_LINE, expansion_limit
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# Where file servers and desktops keep previews and deleted files.
+_SYSTEM_FOLDERS = {"@eadir", "@__thumb", "@recycle", "#recycle", "#snapshot", "$recycle.bin", "__pycache__"}
+_OTHER_FORMATS = {
+    b"PAR1": "a Parquet file",
+    b"ARROW1": "an Arrow file",
+    b"SQLite format": "an SQLite database",
+    b"PK\x03\x04": "a workbook or a PyTorch file",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!": "a RAR archive",
+    **dict.fromkeys((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a pickle"),
+}
 
 
 class Like(NamedTuple):
@@ -21,7 +33,6 @@ class Like(NamedTuple):
     storage: str | None = None  # Flat "rows", "arrays" or image "files".
     shape: Dim | None = None  # What image files are brought to.
     depth: int | None = None  # The value of white in image files.
-    revision: int = 2  # Of the readers. Runs of format version 1 keep the first.
 
     @staticmethod
     def of(recorded: Sequence[Any]) -> "Like":
@@ -34,13 +45,27 @@ class Choices(NamedTuple):
 
     x_key: str | None = None
     y_key: str | None = None
-    label_column: str | None = None
+    label_column: tuple[str, ...] = ()
     index_base: int | None = None
     labelled: bool = True
     dim: Dim | None = None
     resize: Any = None
     like: Like = Like()
     pixel_order: str = "row"
+    file_column: str | None = None
+    split_column: str | None = None
+    table: str | None = None
+    crop: bool = True
+
+    @property
+    def is_for_a_model(self) -> bool:
+        """Whether the images are to be labelled, so that doubtful labels can be done without."""
+        return not self.labelled and self.like.shape is not None
+
+    @property
+    def trains(self) -> bool:
+        """Whether the labels may become the classes of a model."""
+        return self.like.storage is None and not self.is_for_a_model
 
     def turns(self, storage: str) -> bool:
         """Whether images that are not flat rows are to be transposed."""
@@ -60,6 +85,7 @@ class Raw(NamedTuple):
     names: Any = None
     depth: int | None = None
     resized: bool = False
+    beside: tuple[Path, ...] = ()  # Other files or folders that were read.
 
 
 def with_parts(parts: Mapping[str, Raw]) -> Raw:
@@ -72,13 +98,22 @@ def with_parts(parts: Mapping[str, Raw]) -> Raw:
 
 
 def is_visible(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX"))
+    return not name.startswith((".", "__MACOSX")) and name.casefold() not in _SYSTEM_FOLDERS
 
 
 def refuse_pointer(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(40).startswith(b"version https://git-lfs"):
             raise InputError("it is a Git LFS pointer, and not the file itself; run `git lfs pull`")
+
+
+def refuse_other_formats(path: Path) -> None:
+    """By name, so that none is taken for text in a wrong encoding."""
+    with path.open("rb") as file:
+        start = file.read(16)
+    for sign, name in _OTHER_FORMATS.items():
+        if start.startswith(sign):
+            raise InputError(f"it is {name}, which we do not read; save it as image files, CSV or .npz")
 
 
 def inner_suffix(path: Path) -> str:

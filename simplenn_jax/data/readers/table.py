@@ -1,4 +1,4 @@
-"""A text table with a row per image, and the label in one column."""
+"""A text table with a row per image, and the label in one column or in one-hot columns."""
 
 import array
 import collections
@@ -6,18 +6,22 @@ import itertools
 import math
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.data.images import square_dim
-from simplenn_jax.data.labels import from_text
 from simplenn_jax.data.limits import check_room
-from simplenn_jax.data.readers import cells
-from simplenn_jax.data.readers.cells import is_number
+from simplenn_jax.data.readers import cells, columns
+from simplenn_jax.data.readers.cells import Row, is_number
+from simplenn_jax.data.readers.columns import Header
+from simplenn_jax.data.readers.parts import part_named
 from simplenn_jax.data.readers.raw import Choices, Raw, with_parts
+from simplenn_jax.data.readers.targets import check_classes, from_text
 
 _SUMMARIES = r"(grand |sub)?totals?:?|sum|mean|average"
+_LOOKED_AT = 50
 
 
 def _numbers(texts: list[str], number: int) -> np.ndarray:
@@ -29,6 +33,28 @@ def _numbers(texts: list[str], number: int) -> np.ndarray:
         raise InputError(f"line {number}: the pixel {cell[:20]!r} is not a number") from None
 
 
+class _Grouping:
+    """Watches for a mark that may group thousands, until some cell shows that it is a decimal mark."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._doubtful: dict[str, tuple[int, str] | None] = dict.fromkeys(",." if delimiter == ";" else ",")
+
+    def see(self, texts: list[str], line: int) -> None:
+        for mark in [mark for mark in self._doubtful if mark in "".join(texts)]:
+            marked = [text.strip() for text in texts if mark in text]
+            if all(re.fullmatch(rf"-?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}", text) for text in marked):
+                self._doubtful[mark] = self._doubtful[mark] or (line, marked[0])
+            else:
+                del self._doubtful[mark]
+
+    def check(self) -> None:
+        for line, text in filter(None, self._doubtful.values()):
+            raise InputError(
+                f"line {line}: {text!r} may be {text[:-4]}{text[-3:]} or a number with three decimals; "
+                "save the table without separators of thousands, or with another number of decimals"
+            )
+
+
 def _listed(cell: str) -> list[str]:
     """The values of a cell that holds a whole image."""
     return cell.strip("[] ").replace(",", " ").split()
@@ -38,8 +64,10 @@ def _is_header(first: list[str], choices: Choices) -> bool:
     numbers = [cell.strip() for cell in first if is_number(cell)]
     words = [cell.strip().casefold() for cell in first if not is_number(cell) and not _holds_an_image(cell)]
     counting = len(numbers) > 4 and any(numbers == [str(i + k) for i in range(len(numbers))] for k in (0, 1))
-    named = len(words) > 1 or words in (["label"], [str(choices.label_column).casefold()])
-    if counting and not named and choices.like.revision > 1:
+    named = len(words) > 1 or (
+        len(words) == 1 and words[0] in ("label", *map(str.casefold, choices.label_column))
+    )
+    if counting and not named:
         notice("the first row counts the columns, and is taken for a header")
         return True
     return named
@@ -49,13 +77,11 @@ def _holds_an_image(cell: str) -> bool:
     return len(values := _listed(cell)) > 3 and all(map(is_number, values))
 
 
-def _pixel_columns(names: list[str] | None, columns: list[int]) -> list[int]:
+def _pixel_columns(header: Header, free: list[int]) -> list[int]:
     """Where most are named alike, as pixel0, pixel1 and so on, those are the pixels, by their numbers."""
-    if names is None:
-        return columns
-    patterns = {
-        i: re.sub(r"[0-9]{1,9}", "0", names[i].strip()) for i in columns if not cells.is_index(names[i])
-    }
+    if (names := header.names) is None:
+        return free
+    patterns = {i: re.sub(r"[0-9]{1,9}", "0", names[i].strip()) for i in free if not header.is_index(i)}
     counts = collections.Counter(patterns.values())
     alike = [i for i, pattern in patterns.items() if counts[pattern] > 1]
     if 2 * len(alike) <= len(patterns):
@@ -92,43 +118,107 @@ def _images_end(pixels: np.ndarray, labels: list[str], lines: list[int]) -> int:
     return len(pixels) - total
 
 
+def _one_hot_end(width: int, rows: list[Row], end: str, choices: Choices) -> list[int]:
+    """The columns at the "first" or "last" end that an image leaves over, if each row has one 1 in them."""
+    places = list(range(width)) if end == "first" else list(reversed(range(width)))
+    marks = list(
+        itertools.takewhile(lambda i: all(columns.truth_of(r.at(i)) is not None for r in rows), places)
+    )
+    for count in range(1, len(marks) + 1):
+        size = width - count
+        leaves_an_image = size == math.prod(choices.dim) if choices.dim else square_dim(size)
+        is_one_hot = all(sum(bool(columns.truth_of(row.at(i))) for i in marks[:count]) == 1 for row in rows)
+        if leaves_an_image and (count == 1 or is_one_hot):
+            return sorted(marks[:count])
+    return places[:1]
+
+
+def _label_columns(header: Header, rows: list[Row], choices: Choices) -> list[int]:
+    wanted = choices.label_column
+    if wanted in (("first",), ("last",)) and not header.named(*wanted):
+        return _one_hot_end(header.width, rows, wanted[0], choices)
+    places = [header.place_of(name) for name in wanted] or header.label_columns()
+    is_settled = None not in places and (wanted or len(places) == 1 or not (places or choices.labelled))
+    if is_settled:
+        return [place for place in places if place is not None]
+    name = wanted[places.index(None)] if wanted else "label"
+    count = "no" if wanted or not places else len(places)
+    names = header.names or []
+    candidates = ", ".join(map(repr, [*names[:2], *names[2:][-1:]])) + " and so on, " if names else ""
+    raise InputError(
+        f"{count} columns are named like {name!r}; choose the label with --label_column: "
+        f"{candidates}first, last, or a number from 0"
+    )
+
+
+class _Roles(NamedTuple):
+    labels: list[int]
+    split: columns.SplitColumn | None
+    pixels: list[int]
+    is_whole: bool  # Whether one cell holds all the pixels.
+
+
+def _roles(header: Header, rows: list[Row], choices: Choices) -> _Roles:
+    labels = _label_columns(header, rows, choices)
+    free = [i for i in range(header.width) if i not in labels]
+    # Only a column that has a name with a part in it, or no numbers, can hold the parts.
+    wordy = [i for i in free if part_named(header.name(i)) or not is_number(rows[-1].at(i))]
+    split = columns.split_column(header, rows, wordy, choices.split_column)
+    if split is None and choices.split_column not in (None, columns.NONE) and choices.trains:
+        raise InputError(f"it has no column {choices.split_column!r} (--split_column)")
+    free = [i for i in free if split is None or i != split.column]
+    whole = [i for i in free if _holds_an_image(rows[0].at(i))][:1]
+    if not (pixels := whole or _pixel_columns(header, free)):
+        raise InputError("it has no columns of pixels")
+    if not labels and not whole:
+        _check_unlabelled(len(pixels), choices)
+    if header.names and (left_out := [repr(header.name(i)) for i in sorted(set(free) - set(pixels))]):
+        notice(f"these columns hold no pixels, and are left out: {', '.join(left_out[:10])}")
+    return _Roles(labels, split, pixels, bool(whole))
+
+
 def read(path: Path, choices: Choices) -> Raw:
-    rows = cells.rows_of(path)
-    start = list(itertools.islice(rows, 2))
+    rows = cells.wide_rows(path)
+    start = list(itertools.islice(rows, _LOOKED_AT))
     if not start:
         raise InputError("it has no rows with cells separated by commas, semicolons, tabs or spaces")
-    names = start[0][1] if _is_header(start[0][1], choices) else None
-    width, sample = len(start[0][1]), start[-1][1]
-    label = cells.label_column(names, width, choices, choices.labelled)
-    split = cells.split_column(names, sample)
-    others = [i for i in range(width) if i not in (label, split)]
-    whole = [i for i in others if i < len(sample) and _holds_an_image(sample[i])][:1]
-    columns = whole or _pixel_columns(names, others)
-    if not columns:
-        raise InputError("it has no columns of pixels")
-    if label is None and not whole:
-        _check_unlabelled(len(columns), choices)
-    if names and (left_out := [repr(names[i]) for i in sorted(set(others) - set(columns))]):
-        notice(f"these columns hold no pixels, and are left out: {', '.join(left_out[:10])}")
+    first = start[0].cells
+    header = Header(start.pop(0).cells if _is_header(first, choices) else None, len(first))
+    if not start:
+        raise InputError("it has a header, but no images")
+    roles, grouping = _roles(header, start, choices), _Grouping(cells.delimiter_of(path))
 
     labels, parts, lines, values, size = [], [], [], array.array("f"), None
-    for row in itertools.chain(start[bool(names) :], rows):
-        number, texts = row
-        if not max(columns) < len(texts) <= width:
-            raise InputError(f"line {number} has {len(texts)} cells, but the first row has {width}")
-        pixels = _numbers(_listed(texts[whole[0]]) if whole else [texts[i] for i in columns], number)
+    for row in itertools.chain(start, rows):
+        if not max(roles.pixels) < len(row.cells) <= header.width:
+            raise InputError(
+                f"line {row.line} has {len(row.cells)} cells, but the first row has {header.width}"
+            )
+        texts = (
+            _listed(row.cells[roles.pixels[0]]) if roles.is_whole else [row.cells[i] for i in roles.pixels]
+        )
+        pixels = _numbers(texts, row.line)
+        grouping.see(texts, row.line)
         if len(pixels) != (size := size or len(pixels)):
-            raise InputError(f"line {number} has {len(pixels)} pixels, but the first image has {size}")
-        labels += [] if label is None else [cells.label_of(row, label)]
-        parts.append(cells.part_of(row, split) or "train")
-        lines.append(number)
+            raise InputError(f"line {row.line} has {len(pixels)} pixels, but the first image has {size}")
+        if roles.labels:
+            labels.append(columns.label_of(header, row, roles.labels))
+            if not labels[-1]:
+                raise InputError(f"line {row.line} has no label")
+        parts.append(roles.split.part_of(row) if roles.split else "train")
+        lines.append(row.line)
         values.frombytes(pixels.tobytes())
         if len(values) % 2**22 < size:
             check_room([len(values)], 4)
-    x = np.frombuffer(values, np.float32).reshape(len(lines), size or len(columns))
-    end = _images_end(x, labels, lines) if choices.like.revision > 1 else len(x)
-    x, y = x[:end], None if label is None else from_text(labels[:end])
-    if split is None:
+    grouping.check()
+    x = np.frombuffer(values, np.float32).reshape(len(lines), -1)
+    end = _images_end(x, labels, lines)
+    if len(roles.labels) == 1 and choices.trains:
+        column = roles.labels[0]
+        says_classes, is_chosen = header.says_classes(column), bool(choices.label_column)
+        check_classes(labels[:end], header.name(column), says_classes=says_classes, is_chosen=is_chosen)
+    x, y = x[:end], from_text(labels[:end]) if roles.labels else None
+    if roles.split is None:
         return Raw(x, y)
     masks = {part: np.array(parts[:end]) == part for part in set(parts[:end])}
     return with_parts({part: Raw(x[mask], None if y is None else y[mask]) for part, mask in masks.items()})

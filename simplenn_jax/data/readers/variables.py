@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simplenn_jax.base.errors import InputError, check_choice, warn
+from simplenn_jax.base.errors import InputError, check_choice
 from simplenn_jax.data.readers.parts import ANY_PART, part_named
 from simplenn_jax.data.readers.raw import Choices, Raw, with_parts
 
@@ -15,6 +15,18 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 _IMAGES = {"z", "x", "fea", "data", "images", "image", "features"}
 _LABELS = {"y", "gnd", "labels", "label", "target", "targets"}
+
+
+def from_cells(name: str, cells: list[np.ndarray]) -> np.ndarray:
+    """A MATLAB cell array of labels, or of images, as one array."""
+    if all(cell.size == 1 for cell in cells):
+        return np.array([cell.item() for cell in cells])
+    if len(shapes := {cell.shape for cell in cells}) > 1:
+        raise InputError(
+            f"the cell array {name!r} holds arrays of {len(shapes)} sizes; bring them to one, "
+            "or save them as image files"
+        )
+    return np.stack(cells)
 
 
 def _core(name: str) -> str:
@@ -50,7 +62,7 @@ def _pair(shapes: Shapes, choices: Choices) -> tuple[str, str | None]:
 
 
 def _is_stacked_last(shape: tuple[int, ...], choices: Choices) -> bool:
-    """For MATLAB's images without labels, which would have told their number."""
+    """For MATLAB's images, where no labels tell which axis counts them."""
     readings = {False: shape[1:], True: shape[:-1]}
 
     def fits(image: tuple[int, ...]) -> bool:
@@ -67,7 +79,7 @@ def _is_stacked_last(shape: tuple[int, ...], choices: Choices) -> bool:
         return likely == [True]
     raise InputError(
         f"an array of shape {shape} may be {shape[0]} images of {readings[False]}, or {shape[-1]} of "
-        f"{readings[True]} as MATLAB stacks them; say which with --dim H W C, or add labels"
+        f"{readings[True]} as MATLAB stacks them; say which with --dim H W C, or save it as H x W x C x N"
     )
 
 
@@ -80,11 +92,8 @@ def _read_pair(shapes: Shapes, read: Callable[[str], Any], choices: Choices, mat
         last = matlab and x.ndim > 2 and _is_stacked_last(x.shape, choices)
     else:
         last = x.ndim > 1 and x.shape[0] not in y.shape and x.shape[-1] in y.shape
-        if matlab and x.ndim > 2 and x.shape[0] == x.shape[-1]:
-            warn(
-                f"the images in {x_name!r} {x.shape} are taken to lie along its first axis; "
-                "check with `simplenn data`"
-            )
+        if matlab and x.ndim > 2 and x.shape[0] == x.shape[-1] and len(shapes[x_name]) > 2:
+            last = _is_stacked_last(x.shape, choices)
     if last:
         x = x.T if x.ndim == 2 else np.moveaxis(x, -1, 0)
     return Raw(x, y, narrow="warn" if x_name == "Z" else "refuse")
