@@ -3,9 +3,12 @@
 import os
 import re
 
+import threadpoolctl
+
 from simplenn_jax.base import emitters
+from simplenn_jax.base.cache import private_folder, tidy_programs
 from simplenn_jax.base.errors import InputError, check_int
-from simplenn_jax.base.machine import cache_folder, usable_cores
+from simplenn_jax.base.machine import usable_cores
 
 _HEARTBEAT_SECONDS = 20
 
@@ -41,7 +44,11 @@ def configure(
     given = os.environ.get("XLA_FLAGS", "")
     os.environ["XLA_FLAGS"] = " ".join([*(f for f in flags if f.split("=")[0] not in given), given])
     # Each device calls LAPACK at once, and OpenBLAS's own threads would fight them for the cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The variable reaches the libraries that load later, and the call those that have loaded already.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpoolctl.threadpool_limits(1, "blas")
+    # JAX would take three quarters of a GPU at once, whatever --memory says.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     import jax
 
@@ -52,8 +59,11 @@ def configure(
     if float64:
         jax.config.update("jax_enable_x64", True)
     if cache and not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
+        tidy_programs(folder := private_folder("xla"))
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    # The key of XLA's autotuning cache ignores determinism, so a run could get the kernels of --fast_math.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if coordinator is not None:
         _join(coordinator, processes, process_id)
 

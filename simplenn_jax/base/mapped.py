@@ -1,10 +1,7 @@
 """Arrays that are mapped from a file, and read so that they never gather in this process's memory."""
 
-import contextlib
-import functools
 import math
 import mmap
-import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -13,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from simplenn_jax.base.cache import private_folder
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.base.machine import cache_folder
 from simplenn_jax.base.sizes import format_size
 
 # An array that we make ourselves stays on the disk if it is larger than this.
@@ -64,21 +61,6 @@ def in_blocks(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     return (gathered(array, rows[start : start + step]) for start in range(0, len(rows), step))
 
 
-@functools.cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="simplenn-")
-
-
-def scratch_folder(name: str) -> Path:
-    """A folder of the cache. Where that is read-only, one that lasts as long as this process."""
-    folder = cache_folder() / name
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        (folder := Path(_temporary_folder().name, name)).mkdir(exist_ok=True)
-    return folder
-
-
 def check_disk(folder: Path, need: int) -> None:
     if need > (free := shutil.disk_usage(folder).free):
         raise InputError(
@@ -94,7 +76,7 @@ def collected(shape: tuple[int, ...], dtype: Any, parts: Iterable[np.ndarray]) -
         for part in parts:
             array[filled : (filled := filled + len(part))] = part.reshape(len(part), *shape[1:])
         return array
-    check_disk(folder := scratch_folder("images"), size)
+    check_disk(folder := private_folder("images"), size)
     with tempfile.TemporaryFile(dir=folder) as file:
         for part in parts:
             file.write(np.ascontiguousarray(part, dtype).data)

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from simplenn_jax.base.cache import cache_folder
 from simplenn_jax.base.errors import InputError, notice
-from simplenn_jax.base.machine import cache_folder
 
 
 class NamedSet(NamedTuple):

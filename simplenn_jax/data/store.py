@@ -15,9 +15,10 @@ import filelock
 import numpy as np
 from tqdm import tqdm
 
+from simplenn_jax.base.cache import private_folder
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.machine import usable_cores
-from simplenn_jax.base.mapped import MOST_IN_MEMORY, check_disk, in_blocks, scratch_folder
+from simplenn_jax.base.mapped import MOST_IN_MEMORY, check_disk, in_blocks
 
 _DIGEST, _BATCH_BYTES, _UNUSED_SECONDS = 16, 2**24, 30 * 86400
 
@@ -34,7 +35,7 @@ def identity(file: Path) -> bytes:
 
 def entry(kind: str, *key: Any) -> Path:
     """The cache's folder for `key`. Folders of this kind that have not been used for 30 days are removed."""
-    folder = scratch_folder(kind) / digest(*key).hex()
+    folder = private_folder(kind) / digest(*key).hex()
     folder.mkdir(exist_ok=True)
     os.utime(folder)
     for other in os.scandir(folder.parent):

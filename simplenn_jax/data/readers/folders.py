@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simplenn_jax.base import written
+from simplenn_jax.base.cache import cache_folder
 from simplenn_jax.base.errors import InputError, notice, warn
-from simplenn_jax.base.machine import cache_folder
 from simplenn_jax.data.limits import MAX_FILES
 from simplenn_jax.data.readers.decoding import is_picture
 from simplenn_jax.data.readers.parts import ANY_PART, PARTS, part_named

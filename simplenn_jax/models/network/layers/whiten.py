@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from threadpoolctl import threadpool_limits
 
 from simplenn_jax.base.errors import InputError, check_int
 from simplenn_jax.base.trees import Shape
@@ -74,7 +75,8 @@ class Whiten(Layer, kind="whiten"):
         windows = np.lib.stride_tricks.sliding_window_view(x, (self.size, self.size), (1, 2))
         places = np.random.RandomState(0).randint(windows.shape[:3], size=(_PATCHES, 3))
         patches = windows[*places.T].transpose(0, 2, 3, 1).reshape(_PATCHES, -1)
-        filters = whitening_filters(patches, self.channels // 2)
+        with threadpool_limits(1, "blas"):  # The rounding depends on the number of threads.
+            filters = whitening_filters(patches, self.channels // 2)
         kernel = np.concatenate([filters, -filters], 1).reshape(params.kernel.shape)
         return Weights(jnp.asarray(kernel, params.kernel.dtype), None)
 
