@@ -76,18 +76,21 @@ class _Program:
         return [name, *reversed(fused)]
 
     def _flops(self, name: str) -> int:
+        """cuBLAS and cuDNN are calls whose first result is the product's, and whose text has its form."""
         own = self.instructions[name]
-        if own.opcode not in ("dot", "convolution"):
+        call = re.search(r'custom_call_target="__(cublas\$|cudnn\$conv)(\w*)', own.rest)
+        if own.opcode not in ("dot", "convolution") and not call:
             return 0
-        left, right = (
-            self.instructions[operand].shape for operand in re.findall(r"%([\w.\-]+)", own.rest)[:2]
-        )
-        if own.opcode == "dot":
-            depth = math.prod(left[axis] for axis in _numbers(r"lhs_contracting_dims=\{(.*?)\}", own.rest))
-        else:
-            layout = re.findall(r"dim_labels=\w+_(\w+)", own.rest)[0]
-            depth = math.prod(right) // right[layout.index("o")]
-        return 2 * math.prod(own.shape) * depth
+        operands = re.findall(r"%([\w.\-]+)", own.rest)[:2]
+        left, right = (self.instructions[operand].shape for operand in operands)
+        if own.opcode == "dot" or (call and "cublas" in call[1]):
+            axes = _numbers(r'lhs_contracting_dim\w+"?[=:][{\[](.*?)[}\]]', own.rest)
+            return 2 * math.prod(own.shape) * math.prod(left[axis] for axis in axes)
+        # The labels of cuDNN's two derivatives are those of the forward convolution.
+        backward = {"BackwardInput": (left, right), "BackwardFilter": (right, own.shape)}
+        output, kernel = backward.get(call[2] if call else "", (own.shape, right))
+        layout = re.findall(r"dim_labels=\w+_(\w+)", own.rest)[0]
+        return 2 * math.prod(output) * math.prod(kernel) // kernel[layout.index("o")]
 
     def operation(self, name: str) -> Operation:
         own, inside = self.instructions[name], self._inside(name)

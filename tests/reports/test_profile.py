@@ -141,3 +141,19 @@ def test_the_command_writes_every_form(cli, tmp_path):
         snn.load_model("a").scores(stripes(1)[0]).tolist()
         == snn.load_model("b").scores(stripes(1)[0]).tolist()
     )
+
+
+def test_calls_into_cudnn_and_cublas_have_flops():
+    labels = "window={size=3x3}, dim_labels=b01f_o01i->b01f"
+    text = f"""ENTRY %main (x: f32[2,6,6,3]) -> f32[] {{
+  %x = f32[2,6,6,3]{{3,2,1,0}} parameter(0)
+  %k = f32[5,3,3,3]{{3,2,1,0}} parameter(1)
+  %y = f32[2,4,4,5]{{3,2,1,0}} parameter(2)
+  %m = f32[20,30]{{1,0}} parameter(3)
+  %a = (f32[2,4,4,5], u8[0]) custom-call(%x, %k), {labels}, custom_call_target="__cudnn$convForward"
+  %b = (f32[2,6,6,3], u8[0]) custom-call(%y, %k), {labels}, custom_call_target="__cudnn$convBackwardInput"
+  %c = (f32[5,3,3,3], u8[0]) custom-call(%x, %y), {labels}, custom_call_target="__cudnn$convBackwardFilter"
+  %d = (f32[20,20], s8[9]) custom-call(%m, %m), custom_call_target="__cublas$gemm", CONFIG
+}}""".replace("CONFIG", 'backend_config={"lhs_contracting_dimensions":["1"]}')
+    operations = read_operations(text)
+    assert [operations[name].flops for name in "abcd"] == [2 * 160 * 27] * 3 + [2 * 400 * 30]
