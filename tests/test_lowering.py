@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.base.compiling import target
+from simplenn_jax.base.backend import Backend, tracing_for
 from simplenn_jax.curvature import laplace, products
 from simplenn_jax.models.network.freezing import frozen
 from simplenn_jax.objective.api import placed
@@ -25,7 +25,7 @@ PLANNED = snn.FastNewton(batch_size=16, horizon=100)
 
 @pytest.fixture(autouse=True)
 def for_accelerators(float32, as_users_have_it):
-    with target("gpu"):
+    with tracing_for(Backend("gpu")):
         yield
 
 

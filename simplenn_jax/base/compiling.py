@@ -1,10 +1,11 @@
-"""How pure functions become executables: precision, XLA's options, and one compilation per shape."""
+"""How pure functions become executables: XLA's options, and one compilation per shape."""
 
-import contextlib
 import dataclasses
 import functools
 import gc
-from collections.abc import Callable, Iterator
+import threading
+import time
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -13,41 +14,12 @@ import numpy as np
 from jax import lax
 
 from simplenn_jax.base import emitters
+from simplenn_jax.base.backend import Backend, current_backend, tracing_for
 from simplenn_jax.base.machine import share_of_mappings
 
 T = TypeVar("T")
-_bfloat16 = jax.make_user_context(False)
 _REAL = (float, float | None, "float", "float | None")
-# The platform whose forms are traced, where it is not the default backend: `with target("gpu")`.
-target = jax.make_user_context(None)
-
-
-def for_cpu() -> bool:
-    """Whether the forms that XLA's CPU compiler needs are being traced."""
-    return (target.value or jax.default_backend()) == "cpu"
-
-
-@contextlib.contextmanager
-def fixed_numerics(fast_math: bool = False) -> Iterator[None]:
-    """Full-precision products unless the user asked for less, and one stream of random bits per key."""
-    precision = jax.config.values["jax_default_matmul_precision"] or ("default" if fast_math else "highest")
-    with jax.default_matmul_precision(precision), jax.threefry_partitionable(True):
-        yield
-
-
-@contextlib.contextmanager
-def multiplying(bfloat16: bool) -> Iterator[None]:
-    """Within it, if `bfloat16`, our kernels round their operands to bfloat16 and sum in float32.
-
-    Other products get the device's fastest precision, which on a CPU is still float32.
-    """
-    precision = "default" if bfloat16 else jax.config.values["jax_default_matmul_precision"]
-    with _bfloat16(bfloat16), jax.default_matmul_precision(precision):
-        yield
-
-
-def multiplies_in_bfloat16() -> bool:
-    return _bfloat16.value
+_spent = threading.local()
 
 
 def hyperparameters(cls: type[T]) -> type[T]:
@@ -80,14 +52,15 @@ def _abstract(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
 
 
-def _xla_options(low_memory: bool, once: bool, fast_math: bool) -> dict[str, Any]:
+def _xla_options(backend: Backend, once: bool) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
-        return {"xla_gpu_deterministic_ops": False} if fast_math and jax.default_backend() == "gpu" else {}
+        may_differ = backend.fast_math and jax.default_backend() == "gpu"
+        return {"xla_gpu_deterministic_ops": False} if may_differ else {}
     options: dict[str, Any] = dict(emitters.compiler_options())
     if jax.__version_info__ < (0, 11):
         # This pass would remove each `optimization_barrier` before fusion, where we need them.
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"
-    if low_memory:
+    if backend.low_memory:
         options["xla_cpu_experimental_ynn_fusion_type"] = ""  # See `backlog` in training/peak.py.
     if once:
         options["xla_backend_optimization_level"] = 1
@@ -97,7 +70,7 @@ def _xla_options(low_memory: bool, once: bool, fast_math: bool) -> dict[str, Any
 def make_room(most: float = 0.5) -> None:
     """Forget every compiled program if the process uses over the share `most` of its memory mappings.
 
-    From jaxlib 0.11, each CPU kernel takes three, and XLA crashes when none is left.
+    From jaxlib 0.11, each CPU kernel takes three, and XLA crashes when none is left. Only the shell calls it.
     """
     if share_of_mappings() > most:
         _compile.cache_clear()
@@ -105,30 +78,39 @@ def make_room(most: float = 0.5) -> None:
         gc.collect()
 
 
+def compile_seconds() -> float:
+    """The time that this thread has spent in `executable`."""
+    return getattr(_spent, "seconds", 0.0)
+
+
+def working_seconds() -> float:
+    """A clock that stands still while this thread compiles."""
+    return time.perf_counter() - compile_seconds()
+
+
 @functools.lru_cache(maxsize=48)
-def _compile(function: Callable[..., Any], tree: Any, leaves: Any, options: Any, _numerics: Any) -> Any:
-    make_room()
+def _compile(
+    function: Callable[..., Any], tree: Any, leaves: Any, backend: Backend, once: bool, _numerics: Any
+) -> Any:
     lowered = jax.jit(function).lower(*jax.tree.unflatten(tree, leaves))
-    return lowered.compile(_xla_options(*options))
+    return lowered.compile(_xla_options(backend, once))
 
 
 def executable(
-    function: Callable[..., T],
-    *args: Any,
-    low_memory: bool = False,
-    once: bool = False,
-    fast_math: bool = False,
+    function: Callable[..., T], *args: Any, backend: Backend | None = None, once: bool = False
 ) -> Callable[..., T]:
     """Compile `function` for arguments like `args`, or find it compiled. Nothing runs.
 
     A program that runs only `once` is optimised less, which compiles it several times sooner.
     """
+    began = working_seconds()
+    backend = backend or current_backend()
     leaves, tree = jax.tree.flatten(args)
-    with fixed_numerics(fast_math):
+    with tracing_for(backend):
         numerics = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
-        return _compile(
-            function, tree, tuple(map(_abstract, leaves)), (low_memory, once, fast_math), tuple(numerics)
-        )
+        program = _compile(function, tree, tuple(map(_abstract, leaves)), backend, once, tuple(numerics))
+    _spent.seconds = time.perf_counter() - began
+    return program
 
 
 def is_tracing(*args: Any) -> bool:
@@ -137,9 +119,9 @@ def is_tracing(*args: Any) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in (*jax.tree.leaves(args), lax.neg(np.float32(0))))
 
 
-def call(function: Callable[..., T], *args: Any, **options: bool) -> T:
+def call(function: Callable[..., T], *args: Any, backend: Backend | None = None, once: bool = False) -> T:
     """`function(*args)`, compiled. XLA takes options only for an outermost function."""
     if is_tracing(args):
-        with fixed_numerics():
+        with tracing_for(backend or current_backend()):
             return jax.jit(function)(*args)
-    return executable(function, *args, **options)(*args)
+    return executable(function, *args, backend=backend, once=once)(*args)

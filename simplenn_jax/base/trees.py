@@ -1,10 +1,11 @@
 """Arithmetic on pytrees, and their leaves by key path."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -51,3 +52,17 @@ def count(tree: PyTree) -> int:
 
 def bytes_of(tree: PyTree) -> int:
     return sum(count(leaf) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def paths_among(variables: Iterable[Any], traced: Any, tree: PyTree) -> list[str]:
+    """In a traced function whose first argument is `tree`, the key path that each variable is, or ""."""
+    paths = dict(zip(traced.jaxpr.invars, by_path(tree), strict=False))
+    return [paths.get(v, "") if isinstance(v, jax.extend.core.Var) else "" for v in variables]
+
+
+def with_sources(function: Callable[..., PyTree], tree: PyTree, *others: Any) -> tuple[PyTree, PyTree]:
+    """`function(tree, *others)`; and shaped like it, the key path of each leaf that is one of `tree`."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(tree, *others)
+    leaves = jax.extend.core.jaxpr_as_fun(traced)(*jax.tree.leaves((tree, others)))
+    structure = jax.tree.structure(shapes)
+    return structure.unflatten(leaves), structure.unflatten(paths_among(traced.jaxpr.outvars, traced, tree))

@@ -18,7 +18,7 @@ _BUILDERS = {form: functools.partial(build, form=form) for form in PRODUCTS}
 
 
 def _multiply(matrix: GaussNewton, v: PyTree) -> PyTree:
-    return call(multiply, matrix, v, low_memory=matrix.data.execution.low_memory)
+    return call(multiply, matrix, v, backend=matrix.data.execution.backend)
 
 
 def gauss_newton(

@@ -23,7 +23,6 @@ from simplenn_jax.models.sites import Site, anatomy
 from simplenn_jax.objective.chunks import Chunk, instance_keys, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.execution import shared_out
-from simplenn_jax.objective.losses import hessian_root, hessian_sample
 from simplenn_jax.objective.objective import Objective, class_weight, model_of, plain_loss, preparation
 
 # A side wider than FULL_WIDTH keeps only diagonal blocks of about BLOCK_WIDTH. Its memory and its
@@ -132,9 +131,9 @@ def _probes(objective: Objective, z: Array, chunk: Chunk, key: Array, exact: boo
     def one(z: Array, y: Array, key: Array) -> Array:
         units = jnp.eye(z.size, dtype=z.dtype).reshape(-1, *z.shape) if exact else None
         u = (
-            hessian_sample(loss, z, y, key)[None]
+            loss.hessian_sample(z, y, key)[None]
             if units is None
-            else jax.vmap(lambda e: hessian_root(loss, z, y, e))(units)
+            else jax.vmap(lambda e: loss.hessian_root(z, y, e))(units)
         )
         return jnp.sqrt(class_weight(objective, y, z.dtype)) * u
 

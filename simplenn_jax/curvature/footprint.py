@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.extend.core
 
-from simplenn_jax.base.trees import PyTree, by_path, bytes_of, count, dtype_of, shapes_of
+from simplenn_jax.base.backend import Backend, current_backend
+from simplenn_jax.base.trees import PyTree, by_path, bytes_of, count, dtype_of, paths_among, shapes_of
 from simplenn_jax.curvature.factors import block_of, side_blocks
 from simplenn_jax.curvature.stored import is_kept_by_weights
 from simplenn_jax.kernels.linear import equations
@@ -67,18 +68,19 @@ def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) ->
 
 
 @functools.lru_cache(maxsize=32)
-def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: Any) -> Footprint:
+def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: Any, _: Backend) -> Footprint:
     params = jax.tree.unflatten(tree, leaves)
     prepared, n = jax.eval_shape(model.prepare, params), model.group
 
     def linearise(prepared: PyTree, x: Any) -> Any:
         keys = jax.random.split(jax.random.key(0), n)
         z, push = jax.linearize(lambda p: model.scores(p, x, keys), prepared)
-        weights = set(map(id, jax.tree.leaves(prepared)))
-        return z, [leaf for leaf in jax.tree.leaves(push) if id(leaf) not in weights]
+        return z, jax.tree.leaves(push)
 
     batch = jax.ShapeDtypeStruct((n, *instance.shape), model.input_dtype(instance.dtype, dtype_of(params)))
-    traced, (z, residuals) = jax.make_jaxpr(linearise, return_shape=True)(prepared, batch)
+    traced, (z, kept) = jax.make_jaxpr(linearise, return_shape=True)(prepared, batch)
+    sources = paths_among(traced.jaxpr.outvars[1:], traced, prepared)
+    residuals = [leaf for leaf, path in zip(kept, sources, strict=True) if not path]
     operations = list(equations(traced.jaxpr))
     # Arrays as large as a weight are most likely that weight reshaped, which costs an instance nothing.
     weights = {leaf.size for leaf in jax.tree.leaves(prepared)}
@@ -92,4 +94,4 @@ def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: A
 def footprint(model: Predictor, params: PyTree, instance: jax.ShapeDtypeStruct) -> Footprint:
     """For inputs like `instance`. `params` may be abstract."""
     leaves, tree = jax.tree.flatten(shapes_of(params))
-    return _footprint(model, tree, tuple(leaves), instance)
+    return _footprint(model, tree, tuple(leaves), instance, current_backend())

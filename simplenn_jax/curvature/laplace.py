@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from simplenn_jax.base.backend import current_backend
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.errors import InputError, check_real
 from simplenn_jax.base.trees import PyTree, count, dot, dtype_of
@@ -146,7 +147,7 @@ class Posterior:
         run = functools.partial(
             call, _moments, objective, self._params, self._basis, scales, np.array(centred, dtype)
         )
-        execution = Execution(mesh_of(objective.devices), chunk, False)
+        execution = Execution(mesh_of(objective.devices), chunk, current_backend())
         both = np.concatenate(list(by_blocks(run, execution, x, None)))
         return jnp.asarray(both[:, 0]), jnp.asarray(both[:, 1])
 

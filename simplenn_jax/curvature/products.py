@@ -8,7 +8,7 @@ import jax
 from jax import Array
 
 from simplenn_jax.base.errors import InputError, notice
-from simplenn_jax.base.trees import PyTree
+from simplenn_jax.base.trees import PyTree, by_path, with_sources
 from simplenn_jax.curvature.stored import StoredJacobian
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples, in_groups
@@ -36,7 +36,7 @@ class GaussNewton:
 class _Weight:
     """Stands for a weight among a chunk's residuals, so that no chunk keeps its own copy."""
 
-    index: int = dataclasses.field(metadata={"static": True})
+    path: str = dataclasses.field(metadata={"static": True})
 
 
 def times_hessian(objective: Objective, z: Array, chunk: Chunk, jv: Array) -> Array:
@@ -63,9 +63,8 @@ def build(objective: Objective, params: PyTree, data: Examples, key: Array | Non
         prepared = shared[1]
         if form == "stored":
             return None, StoredJacobian(objective, params, data).build(*shared, chunk)
-        weights = {id(leaf): _Weight(index) for index, leaf in enumerate(jax.tree.leaves(prepared))}
-        linearised = linearise_chunk(objective, prepared, chunk)
-        return None, jax.tree.map(lambda leaf: weights.get(id(leaf), leaf), linearised)
+        linearised = with_sources(lambda prepared: linearise_chunk(objective, prepared, chunk), prepared)
+        return None, jax.tree.map(lambda leaf, path: _Weight(path) if path else leaf, *linearised)
 
     if model_of(objective).group > 1 and key is not None:
         data = in_groups(data, model_of(objective).group, key)
@@ -89,9 +88,9 @@ def _matrix_free(matrix: GaussNewton, v: PyTree) -> PyTree:
         if chunk.stored is None:
             z, push = linearise_chunk(objective, prepared, chunk)
         else:
-            weights = jax.tree.leaves(prepared)
+            weights = by_path(prepared)
             z, push = jax.tree.map(
-                lambda leaf: weights[leaf.index] if isinstance(leaf, _Weight) else leaf,
+                lambda leaf: weights[leaf.path] if isinstance(leaf, _Weight) else leaf,
                 chunk.stored,
                 is_leaf=lambda node: isinstance(node, _Weight),
             )

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
+from simplenn_jax.base.backend import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.base.trees import Shape
 from simplenn_jax.kernels import rounded, winograd, winograd_large
 from simplenn_jax.kernels.linear import product, transposed_once

@@ -12,7 +12,7 @@ from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
-from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
+from simplenn_jax.base.backend import for_cpu, multiplies_in_bfloat16
 
 Map = Callable[[Array], Array]
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
+from simplenn_jax.base.backend import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.kernels.linear import bilinear, column_sums, computed_once, tall_product, transposed_once
 
 # Each entry of a window is an operation in the compiled program. Larger windows are left to XLA.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.backend import fixed_numerics
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, replaced, shapes_of
 from simplenn_jax.models.constants import constants_of

@@ -1,7 +1,6 @@
 """A model's sites: the places where weights enter linearly, and nowhere else."""
 
 import functools
-import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, shapes_of
+from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, paths_among, shapes_of
 from simplenn_jax.models.protocol import Layout, Linear, Predictor, Role, just_apply
 
 
@@ -36,32 +35,37 @@ class Anatomy(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def _anatomy(model: Predictor, tree: Any, leaves: Any, instance: jax.ShapeDtypeStruct) -> Anatomy:
-    prepared, found, numbers = jax.eval_shape(model.prepare, tree.unflatten(leaves)), [], itertools.count()
-    held: list[str] = []
-    given = by_path(tree.unflatten(leaves))
+    params = tree.unflatten(leaves)
+    given, prepared = by_path(params), jax.eval_shape(model.prepare, params)
+    held = model.held(prepared, instance)
+    visits: list[tuple[str, Linear, Shape, Shape]] = []
 
-    def without_sites(prepared: PyTree, x: Array) -> Array:
-        held.extend(model.held(prepared, x))
-        path_of = {id(leaf): path for path, leaf in by_path(prepared).items()}
+    def without_sites(prepared: PyTree, x: Array) -> list[PyTree]:
+        """The weights of each visit."""
+        seen = []
 
         def visit(name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
-            number = next(numbers)
-            if not all(id(leaf) in path_of for leaf in jax.tree.leaves(weights)):
-                return just_apply(name, operation, weights, x)
             y = jax.eval_shape(functools.partial(just_apply, name, operation), weights, x)
-            paths = jax.tree.map(lambda leaf: path_of[id(leaf)], weights)
-            roles = operation.roles(jax.tree.map(given.__getitem__, paths))
-            named = dict(zip(jax.tree.leaves(paths), roles, strict=True))
-            found.append(Site(name, number, operation, paths, x.shape[1:], y.shape[1:], named))
+            visits.append((name, operation, x.shape[1:], y.shape[1:]))
+            seen.append(weights)
             return jnp.zeros_like(y)
 
-        return model.scores(prepared, x, None, visit)
+        model.scores(prepared, x, None, visit)
+        return seen
 
+    traced, seen = jax.make_jaxpr(without_sites, return_shape=True)(prepared, instance)
     # A weight that is still read once the sites are cut out also enters in some other way.
-    jaxpr = jax.make_jaxpr(without_sites)(prepared, instance).jaxpr
-    read = {id(variable) for equation in jaxpr.eqns for variable in equation.invars}
-    paths = list(by_path(prepared))
-    elsewhere = {path for path, variable in zip(paths, jaxpr.invars, strict=False) if id(variable) in read}
+    read = [variable for equation in traced.jaxpr.eqns for variable in equation.invars]
+    elsewhere = set(paths_among(read, traced, prepared))
+    found = []
+    sources = jax.tree.structure(seen).unflatten(paths_among(traced.jaxpr.outvars, traced, prepared))
+    for number, (paths, (name, operation, *shapes)) in enumerate(zip(sources, visits, strict=True)):
+        if "" in jax.tree.leaves(paths):  # A weight that is computed makes no site.
+            elsewhere.update(jax.tree.leaves(paths))
+            continue
+        roles = operation.roles(jax.tree.map(given.__getitem__, paths))
+        named = dict(zip(jax.tree.leaves(paths), roles, strict=True))
+        found.append(Site(name, number, operation, paths, shapes[0], shapes[1], named))
     while mixed := [site for site in found if elsewhere.intersection(jax.tree.leaves(site.paths))]:
         elsewhere.update(jax.tree.leaves([site.paths for site in mixed]))
         found = [site for site in found if site not in mixed]

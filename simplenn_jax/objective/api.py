@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from simplenn_jax.base.backend import current_backend
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.mapped import is_mapped
 from simplenn_jax.base.trees import PyTree
@@ -21,7 +22,8 @@ OverData = Callable[[Objective, PyTree, Examples, Any], Any]
 
 
 def requested_execution(objective: Objective) -> Execution:
-    return execution_for(model_of(objective), objective.bsize, objective.devices, objective.low_memory)
+    backend = current_backend()._replace(low_memory=objective.low_memory)
+    return execution_for(model_of(objective), objective.bsize, objective.devices, backend)
 
 
 @functools.lru_cache(maxsize=64)  # One function object compiles once.
@@ -36,12 +38,12 @@ def as_arrays(*given: Any) -> list[Any]:
 def on_arrays(function: OverData, objective: Objective, params: PyTree, x: Any, y: Any, key: Any) -> Any:
     """Check the arrays and run `function` on them, compiled. `x` may instead be a solver's data."""
     if isinstance(x, Examples):
-        return call(function, objective, params, x, key, low_memory=x.execution.low_memory)
+        return call(function, objective, params, x, key, backend=x.execution.backend)
     params, (x, y) = as_weights(params), as_arrays(x, y)
     objective = checked(objective, params, x, y)
     execution = requested_execution(objective)
     function_of_arrays = _taking_arrays(function, execution)
-    return call(function_of_arrays, objective, params, x, y, key, low_memory=execution.low_memory)
+    return call(function_of_arrays, objective, params, x, y, key, backend=execution.backend)
 
 
 def placed(objective: Objective, params: PyTree, x: Any, y: Any) -> tuple[Objective, PyTree, Examples]:

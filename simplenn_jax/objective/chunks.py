@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from simplenn_jax.base.compiling import multiplying
+from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.trees import PyTree, dtype_of
 from simplenn_jax.objective.augment import augmented
 from simplenn_jax.objective.examples import Examples, in_groups, rows_of

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from simplenn_jax.base.compiling import for_cpu
+from simplenn_jax.base.backend import Backend, current_backend, for_cpu
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.models.protocol import Predictor
 
@@ -21,7 +21,7 @@ SHARED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 class Execution(NamedTuple):
     mesh: Mesh  # The devices that share the data.
     chunk: int  # The instances that a device works on at once.
-    low_memory: bool  # On CPU, slower matrix products that leave no backlog.
+    backend: Backend
 
 
 def mesh_of(devices: Any = None) -> Mesh:
@@ -37,13 +37,13 @@ def mesh_of(devices: Any = None) -> Mesh:
 
 
 def execution_for(
-    model: Predictor, chunk: int | None = None, devices: Any = None, low_memory: bool = False
+    model: Predictor, chunk: int | None = None, devices: Any = None, backend: Backend | None = None
 ) -> Execution:
     """The chunk is by default the model's own, and is rounded up to whole groups."""
     chunk = chunk or model.chunk_size(jax.default_backend() == "cpu")
     if devices is None and model.calls_lapack and jax.default_backend() == "cpu":
         devices = 1
-    return Execution(mesh_of(devices), chunk + -chunk % model.group, low_memory)
+    return Execution(mesh_of(devices), chunk + -chunk % model.group, backend or current_backend())
 
 
 def replicate(mesh: Mesh, tree: Any) -> Any:

@@ -11,13 +11,14 @@ import jax.core
 import jax.numpy as jnp
 from jax import Array
 
-from simplenn_jax.base.compiling import hyperparameters, multiplying
+from simplenn_jax.base.backend import multiplying
+from simplenn_jax.base.compiling import hyperparameters
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
-from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.base.trees import PyTree, by_path, dtype_of
 from simplenn_jax.models.function import as_predictor
 from simplenn_jax.models.protocol import Predictor
 from simplenn_jax.objective.augment import Augment
-from simplenn_jax.objective.losses import LOSSES, Loss
+from simplenn_jax.objective.losses import LOSSES, Loss, LossFunction, OwnLoss
 
 # simpleNN's study took this C for this many instances.
 _STUDY_C, _STUDY_INSTANCES = 0.01, 50_000
@@ -44,11 +45,13 @@ class Objective:
         mirror: In prediction, average the outputs for each image and its mirror image.
         bfloat16: Multiply in bfloat16. Weights and sums stay in float32.
         anchor: Weights shaped like `params`. The regulariser measures the distance from them, and not from 0.
+        pretrained: The key paths of the weights that have been trained already, or True for all. fast-newton
+            moves them with more care.
         class_weights: A factor on the loss for each class index.
     """
 
     model: Predictor | Callable[[PyTree, Array], Array]
-    loss: str | Loss = "mse"
+    loss: str | LossFunction = "mse"
     C: float | None = None
     bsize: int | None = None
     devices: int | tuple[Any, ...] | None = None
@@ -60,6 +63,7 @@ class Objective:
     mirror: bool = False
     bfloat16: bool = False
     anchor: PyTree = dataclasses.field(default=None, repr=False, compare=False, metadata={"traced": True})
+    pretrained: bool | tuple[str, ...] = False
     class_weights: Any = dataclasses.field(default=None, compare=False, metadata={"traced": True})
 
     def __post_init__(self) -> None:
@@ -71,6 +75,8 @@ class Objective:
         if not isinstance(self.smoothing, jax.Array):
             check_real("smoothing", self.smoothing, "[0, 0]" if callable(self.loss) else "[0, 1)")
         check_int("group", self.group, least=2)
+        if not isinstance(self.pretrained, bool):
+            object.__setattr__(self, "pretrained", tuple(self.pretrained))
         for name, value in (("bsize", self.bsize), ("devices", self.devices)):
             if not isinstance(value, tuple | None):
                 check_int(name, value)
@@ -104,8 +110,7 @@ def preparation(objective: Objective) -> Callable[[PyTree], PyTree]:
 
 
 def plain_loss(objective: Objective) -> Loss:
-    """Without smoothing, which changes no Hessian, and without the class weights."""
-    return objective.loss if callable(objective.loss) else LOSSES[objective.loss]
+    return OwnLoss(objective.loss) if callable(objective.loss) else LOSSES[objective.loss]
 
 
 def class_weight(objective: Objective, y: Array, dtype: Any) -> Array:
@@ -113,12 +118,16 @@ def class_weight(objective: Objective, y: Array, dtype: Any) -> Array:
     return jnp.ones((), dtype) if weights is None else jnp.asarray(weights, dtype)[y]
 
 
-def loss_of(objective: Objective) -> Loss:
-    loss = plain_loss(objective)
-    loss = loss if callable(objective.loss) else functools.partial(loss, smoothing=objective.smoothing)  # pyright: ignore[reportCallIssue]
+def loss_of(objective: Objective) -> LossFunction:
+    """With its smoothing and class weights."""
+    loss = functools.partial(plain_loss(objective).value, smoothing=objective.smoothing)
     if objective.class_weights is None:
         return loss
     return lambda z, y: class_weight(objective, y, z.dtype) * loss(z, y)
+
+
+def pretrained_paths(objective: Objective, params: PyTree) -> set[str]:
+    return set(by_path(params) if objective.pretrained is True else objective.pretrained or ())
 
 
 def is_random(objective: Objective) -> bool:
@@ -155,6 +164,10 @@ def checked(objective: Objective, params: PyTree, x: Any, y: Any) -> Objective:
     shape = model_of(objective).output_shape(params, x)
     if objective.anchor is not None and _layout(objective.anchor) != _layout(params):
         raise InputError("the anchor must have the structure and the shapes of params")
+    if unknown := pretrained_paths(objective, params) - by_path(params).keys():
+        raise InputError(
+            f"pretrained names {min(unknown)!r}, but the paths are like {min(by_path(params))!r}"
+        )
     classes = jnp.issubdtype(y.dtype, jnp.integer) and y.ndim == 1
     if objective.class_weights is not None and not (
         classes and getattr(objective.class_weights, "shape", None) == shape
@@ -194,7 +207,7 @@ def _layout(tree: PyTree) -> Any:
     return jax.tree.flatten(jax.tree.map(lambda leaf: str(jnp.shape(leaf)), tree))
 
 
-def _check_loss(loss: Loss, z: jax.ShapeDtypeStruct, y: Any) -> None:
+def _check_loss(loss: LossFunction, z: jax.ShapeDtypeStruct, y: Any) -> None:
     given = f"one instance's outputs of shape {z.shape} and target of shape {y.shape[1:]}"
     dtype = z.dtype if jnp.issubdtype(y.dtype, jnp.floating) else y.dtype
     try:

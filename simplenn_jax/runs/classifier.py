@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
-from simplenn_jax.base.compiling import executable, fixed_numerics, target
+from simplenn_jax.base.backend import Backend, tracing_for
+from simplenn_jax.base.compiling import executable
 from simplenn_jax.base.errors import InputError, check_int, check_real, naming
 from simplenn_jax.base.options import for_json
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
@@ -248,7 +249,7 @@ class Model:
             z = predicted(Objective(self.net, mirror=self.mirror), self.net.prepare(self.params), x)
             return jax.nn.softmax(self.calibration.logits(z) if self.calibration else z)
 
-        with jax.enable_x64(dtype == np.float64), fixed_numerics(), target("portable"):
+        with jax.enable_x64(dtype == np.float64), tracing_for(Backend("portable")):
             images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *self.net.input_shape), dtype)
             return jax.export.export(jax.jit(probabilities), platforms=platforms)(images)
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.backend import fixed_numerics
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.base.mapped import gathered, is_mapped
-from simplenn_jax.base.trees import PyTree
+from simplenn_jax.base.trees import PyTree, by_path
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.labels import class_indices
 from simplenn_jax.models.network import freezing
@@ -111,7 +111,9 @@ def _objective(settings: Settings, net: Network, model: Model, depth: int, indic
     if freezing.weighted_layers(net.layers) == 1 and depth:  # Rounding a head's products gains no time.
         objective = dataclasses.replace(objective, bfloat16=False)
     elif settings.pretrained:
-        objective = dataclasses.replace(objective, anchor=model.params[depth:])  # Its head is still zero.
+        anchor = model.params[depth:]  # Its head is still zero.
+        body = anchor[: freezing.head_place(net)]
+        objective = dataclasses.replace(objective, anchor=anchor, pretrained=tuple(by_path(body)))
     return objective
 
 

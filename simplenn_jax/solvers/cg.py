@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.base.compiling import fixed_numerics
+from simplenn_jax.base.backend import fixed_numerics
 from simplenn_jax.base.trees import PyTree, dot, largest
 
 

@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from simplenn_jax.base.compiling import for_cpu, multiplies_in_bfloat16
+from simplenn_jax.base.backend import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.base.trees import PyTree, by_path, norm, replaced
 from simplenn_jax.kernels.linear import matmul
 from simplenn_jax.models.protocol import Layout
@@ -53,15 +53,15 @@ def direction(
     momentum: PyTree,
     parts: Anatomy,
     levels: Mapping[str, Array],
-    anchor: PyTree = None,
+    pretrained: Collection[str] = (),
 ) -> tuple[PyTree, Array]:
     """The step along `momentum` to the edge of the trust region, and whether there is such an edge.
 
     A matrix may move by a share of its own norm, and a site's bias by a share of the site's RMS output,
     which `levels` holds. While every weight that moves is zero, nothing has a size to take a share of.
-    A weight with an `anchor` other than zero has been trained already, and takes a smaller share.
+    The weights at the key paths in `pretrained` take a smaller share.
     """
-    weights, pushes, anchors = by_path(params), by_path(momentum), by_path(anchor)
+    weights, pushes = by_path(params), by_path(momentum)
     layouts = {path: role for path, role in parts.roles.items() if isinstance(role, Layout)}
     matrices = {path: layout.matrix(pushes[path]) for path, layout in layouts.items()}
     level_of = {path: levels.get(site.name, 1.0) for site in parts.sites for path in site.roles}
@@ -80,7 +80,7 @@ def direction(
             size, fan_out = norm(weight), layouts[path].fan_out if path in layouts else weight.size
             radius = jnp.where(size > 0, size, math.sqrt(fan_out)) * (HEAD if path in head else 1)
             sized.append((size > 0) & (norm(unit) > 0))
-        if path in anchors:
-            radius *= jnp.where(jnp.any(anchors[path].ravel()[:64] != 0), TRAINED, 1)
+        if path in pretrained:
+            radius *= TRAINED
         steps[path] = SHARE * radius * unit
     return replaced(momentum, steps), jnp.stack(sized).any()

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.base.compiling import multiplying
+from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.errors import check_int, check_real
 from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, norm, replaced
@@ -20,7 +20,7 @@ from simplenn_jax.curvature.plane import curvature_along
 from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Anatomy, anatomy
 from simplenn_jax.objective.examples import Examples, evenly, spread
-from simplenn_jax.objective.objective import Objective, is_random, model_of
+from simplenn_jax.objective.objective import Objective, is_random, model_of, pretrained_paths
 from simplenn_jax.objective.values import blank_loss, penalty, value_and_gradient, weight_decay
 from simplenn_jax.solvers.batches import Epoch, blocks_in_batch, first_whole_epoch
 from simplenn_jax.solvers.direction import direction
@@ -164,9 +164,10 @@ class FastNewton(Solver):
         velocity = optax.tree.add_scale(gradient, _MOMENTUM, state.velocity)
         momentum = optax.tree.add_scale(gradient, _MOMENTUM, velocity)
         parts = anatomy(model, state.params, data.instance)
+        pretrained = pretrained_paths(objective, state.params)
         with multiplying(objective.bfloat16):
             d, bounded = direction(
-                data.execution.mesh, state.params, momentum, parts, state.levels, objective.anchor
+                data.execution.mesh, state.params, momentum, parts, state.levels, pretrained
             )
 
         def measured() -> tuple[Array, dict[str, Array]]:
@@ -180,7 +181,7 @@ class FastNewton(Solver):
             slope = _smoothed(state.slope, fall)
             newton = jnp.where(curvature > 0, slope / curvature, jnp.where(bounded | (f <= 0), 1, f / fall))
             # Pretrained weights that already fit have much to lose and little to gain.
-            edge = 1 if objective.anchor is None else jnp.where(state.blank > f, jnp.abs(f / state.blank), 1)
+            edge = jnp.where(state.blank > f, jnp.abs(f / state.blank), 1) if pretrained else 1
             length = jnp.minimum(_REACH * newton, jnp.where(bounded, edge, jnp.inf))
             # A saturated softmax has no curvature, but its loss cannot fall by more than it has left.
             length = jnp.minimum(length, jnp.where(f > 0, _FALL * f / fall, jnp.inf))
@@ -194,7 +195,7 @@ class FastNewton(Solver):
             )
             params = optax.tree.add_scale(state.params, -length, d)
             average = optax.tree.add_scale(state.average, share, optax.tree.sub(state.params, state.average))
-            if objective.anchor is None:
+            if objective.anchor is None:  # Rescaling would move the weights away from it.
                 params, average = model.balanced(params, average)
             moved = state._replace(
                 params=params,
@@ -244,7 +245,7 @@ class FastNewton(Solver):
 
     def _sample(self, objective: Objective) -> int:
         """A pretrained network takes so few steps that a whole batch for the curvature would halve them."""
-        return _SAMPLE if objective.anchor is None else min(_SAMPLE, max(self.batch_size // 4, 1))
+        return min(_SAMPLE, max(self.batch_size // 4, 1)) if objective.pretrained else _SAMPLE
 
     def _blocks(self, total: int) -> int:
         return math.ceil(total / self.batch_size)

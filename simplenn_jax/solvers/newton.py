@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.base.compiling import for_cpu
+from simplenn_jax.base.backend import for_cpu
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
 from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, dot

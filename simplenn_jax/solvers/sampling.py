@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simplenn_jax.base.compiling import for_cpu
+from simplenn_jax.base.backend import for_cpu
 from simplenn_jax.objective.examples import Examples, take
 
 _PURPOSES = ("order", "noise", "curvature")

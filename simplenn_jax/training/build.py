@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from simplenn_jax.base.backend import current_backend
+from simplenn_jax.base.compiling import make_room
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.mapped import is_mapped
 from simplenn_jax.base.trees import PyTree, dtype_of
@@ -40,13 +42,15 @@ def build_loop(
     """
     if jax.default_backend() == "tpu" and dtype_of(shapes) == np.float64:
         raise InputError("a TPU has no float64; leave out --float64, or set JAX_PLATFORMS=cpu")
+    make_room()
     model, x = model_of(objective), training[0]
     work = Workload(
         len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested, is_mapped(x), twin
     )
     plan = choose(settings, model, shapes, work)
     settings = plan.settings
-    execution = execution_for(model, settings.chunk, settings.devices, settings.low_memory)
+    backend = current_backend()._replace(fast_math=settings.fast_math, low_memory=settings.low_memory)
+    execution = execution_for(model, settings.chunk, settings.devices, backend)
     data = distribute(execution, *training, scaling, settings.stream)
     held_out = validation and distribute(execution, *validation, scaling, settings.stream)
     objective = dataclasses.replace(objective, anchor=replicate(execution.mesh, objective.anchor))

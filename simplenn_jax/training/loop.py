@@ -110,9 +110,7 @@ class Loop:
 
     def _compile(self, function: Callable[..., Any], *args: Any) -> Any:
         began = time.perf_counter()
-        program = executable(
-            function, *args, low_memory=self.settings.low_memory, fast_math=self.settings.fast_math
-        )
+        program = executable(function, *args, backend=self.data.execution.backend)
         self.compile_seconds += time.perf_counter() - began
         return program
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from simplenn_jax.base.compiling import executable, multiplying
+from simplenn_jax.base.backend import multiplying
+from simplenn_jax.base.compiling import executable
 from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
 from simplenn_jax.objective.execution import SHARED, replicate
 from simplenn_jax.training.observers import run_timed

@@ -106,12 +106,19 @@ def test_a_wide_side_keeps_its_diagonal_blocks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "loss", [losses.mse, losses.cross_entropy, lambda z, y: jnp.log(jnp.cosh(z.sum())) + z @ z]
+    "loss", [*losses.LOSSES.values(), losses.OwnLoss(lambda z, y: jnp.log(jnp.cosh(z.sum())) + z @ z)]
 )
 def test_samples_have_the_hessian_as_covariance(loss):
     z, y = jnp.array([0.3, -1.0, 0.8]), jnp.int32(1)
-    u = jax.vmap(lambda key: losses.hessian_sample(loss, z, y, key))(jax.random.split(KEY, 20_000))
-    assert error(u.T @ u / len(u), jax.hessian(loss)(z, y)) < 0.02
+    u = jax.vmap(lambda key: loss.hessian_sample(z, y, key))(jax.random.split(KEY, 20_000))
+    assert error(u.T @ u / len(u), jax.hessian(loss.value)(z, y)) < 0.02
+
+
+@pytest.mark.parametrize("loss", losses.LOSSES.values())
+def test_each_loss_knows_its_factor_for_any_shape_and_soft_targets(loss):
+    z, y = np.random.default_rng(0).uniform(size=(2, 2, 3))
+    root = jax.vmap(lambda unit: loss.hessian_root(z, y, unit).ravel())(np.eye(6).reshape(6, 2, 3))
+    assert error(root.T @ root, jax.hessian(loss.value)(z, y)) < 1e-12
 
 
 def test_a_wide_layer_trains_on_every_device(float32):

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from simplenn_jax.base.compiling import executable, multiplying
+from simplenn_jax.base.backend import multiplying
+from simplenn_jax.base.compiling import executable
 from simplenn_jax.kernels import rounded
 from simplenn_jax.kernels.linear import product
 from simplenn_jax.runs.auto.speed import has_bfloat16_hardware

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 import simplenn_jax as snn
-from simplenn_jax.base.compiling import target
+from simplenn_jax.base.backend import Backend, tracing_for
 from simplenn_jax.curvature import factors
 from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.objective import for_inputs, model_of
@@ -85,7 +85,7 @@ def test_any_convolution(case, platform):
 
     instance = [lengths[axis] for axis in layout[0] if axis != "N"]
     assume(jax.eval_shape(apply, params, np.zeros((1, *instance))).size)
-    with target(platform):
+    with tracing_for(Backend(platform)):
         (site,), others, *_ = compare(apply, params, instance)
     assert (site.paths, others) == (("kernel", "bias"), ())
     x = drawn(x=(2, *site.input_shape))["x"]

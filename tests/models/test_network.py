@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.base.compiling import target
+from simplenn_jax.base.backend import Backend, tracing_for
 from simplenn_jax.models.network.layer import Pass
 from simplenn_jax.models.network.network import param_shapes
 from tests import oracle
@@ -99,7 +99,7 @@ def test_a_last_softmax_gives_probabilities():
 
 def test_products_are_float32_on_a_gpu_unless_less_is_asked_for(float32):
     def program():
-        with target("gpu"):
+        with tracing_for(Backend("gpu")):
             return snn.feedforward.lower(
                 TINY, param_shapes(TINY), np.zeros((1, 6, 6, 1), np.float32)
             ).as_text()

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.base.compiling import target
+from simplenn_jax.base.backend import Backend, tracing_for
 from tests.cases import KEY, TINY, error, placed, stripes, tiny_problem
 
 
@@ -17,8 +17,8 @@ from tests.cases import KEY, TINY, error, placed, stripes, tiny_problem
 def test_smoothing_is_training_on_smoothed_targets(loss):
     params, x, y = tiny_problem(6)
     targets = optax.smooth_labels(np.eye(3)[y], 0.3)
-    smoothed = snn.value_and_grad(snn.Objective(TINY, loss, smoothing=0.3), params, x, y)
-    assert error(smoothed, snn.value_and_grad(snn.Objective(TINY, loss), params, x, targets)) < 1e-12
+    smoothed = snn.value_and_grad(snn.Objective(TINY, loss, C=1, smoothing=0.3), params, x, y)
+    assert error(smoothed, snn.value_and_grad(snn.Objective(TINY, loss, C=1), params, x, targets)) < 1e-12
 
 
 def test_a_mirrored_model_predicts_saves_and_exports_the_mean_of_both_images(tmp_path):
@@ -39,12 +39,9 @@ def test_bfloat16_rounds_products_and_keeps_float32_elsewhere(float32, platform)
     )
     params, y = snn.init_params(KEY, net), np.arange(12) % 3
     x = np.random.default_rng(0).normal(size=(12, 8, 8, 2)).astype(np.float32)
-    with target(platform):
-        # The chunk sizes keep the two platforms' programs apart in the cache.
+    with tracing_for(Backend(platform)):
         exact, rounded = (
-            snn.value_and_grad(
-                snn.Objective(net, C=np.inf, bsize=3 + (platform == "gpu"), bfloat16=on), params, x, y
-            )
+            snn.value_and_grad(snn.Objective(net, C=np.inf, bsize=3, bfloat16=on), params, x, y)
             for on in (False, True)
         )
     assert {leaf.dtype for leaf in jax.tree.leaves(rounded)} == {np.dtype(np.float32)}

@@ -195,8 +195,8 @@ class Pass:
 
     def __init__(self, keys: Array | None = None, visit: Visit = just_apply, group: int = 1) -> None:
         self.group = None if keys is None else group
-        # By the id of each leaf that is no weight: what was measured.
-        self.state: dict[int, Array | None] = {}
+        self.held: list[Array] = []  # The leaves that are no weights.
+        self.measured: list[tuple[Array, Array]] = []  # Some of those, each with its value for each instance.
         self._keys, self._visit = keys, visit
         self._draws = 0
         self._counts: collections.Counter[str] = collections.Counter()
@@ -216,11 +216,11 @@ class Pass:
 
     def hold(self, leaves: PyTree) -> None:
         """Marks parameters as state, which no solver moves and no regulariser counts."""
-        self.state |= dict.fromkeys(map(id, jax.tree.leaves(leaves)))
+        self.held += jax.tree.leaves(leaves)
 
     def measure(self, leaves: Sequence[Array], values: Sequence[Array]) -> None:
         """Gives running statistics their value for each instance."""
-        self.state |= zip(map(id, leaves), values, strict=True)
+        self.measured += zip(leaves, values, strict=True)
 
     def fresh_keys(self) -> Array | None:
         if self._keys is None:

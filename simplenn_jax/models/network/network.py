@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simplenn_jax.base.compiling import call, fixed_numerics
+from simplenn_jax.base.backend import fixed_numerics
+from simplenn_jax.base.compiling import call
 from simplenn_jax.base.errors import InputError, check_int
-from simplenn_jax.base.trees import by_path, count, dtype_of
+from simplenn_jax.base.trees import by_path, count, dtype_of, paths_among, with_sources
 from simplenn_jax.models.constants import constants_of
 from simplenn_jax.models.network.balance import balanced
 from simplenn_jax.models.network.layer import (
@@ -83,20 +84,23 @@ class Network(Predictor):
             return run.through(self.layers[:end], prepared[:end], x)
 
     def statistics(self, prepared: PyTree, x: Array, keys: Array | None) -> dict[str, Array]:
-        return {path: value for path, value in self._state(prepared, x, keys).items() if value is not None}
+        def measure(prepared: PyTree) -> list[tuple[Array, Array]]:
+            self._through(prepared, x, run := Pass(keys, group=self._group))
+            return run.measured
+
+        pairs, sources = with_sources(measure, prepared)
+        return {path: value for (path, _), (_, value) in zip(sources, pairs, strict=True) if path}
 
     def held(self, prepared: PyTree, x: Any) -> Collection[str]:
-        paths: list[str] = []
-        jax.eval_shape(lambda prepared, x: paths.extend(self._state(prepared, x, None)), prepared, x)
-        if all(map(is_built_in, self.layers)):  # Those mark all that they hold.
-            return paths
-        return sorted({*paths, *constants_of(self.scores, prepared, x)})
+        def marked(prepared: PyTree, x: Array) -> list[Array]:
+            self._through(prepared, x, run := Pass(group=self._group))
+            return run.held
 
-    def _state(self, prepared: PyTree, x: Array, keys: Array | None) -> dict[str, Any]:
-        self._through(prepared, x, run := Pass(keys, group=self._group))
-        return {
-            path: run.state[id(leaf)] for path, leaf in by_path(prepared).items() if id(leaf) in run.state
-        }
+        traced = jax.make_jaxpr(marked)(prepared, x)
+        paths = set(paths_among(traced.jaxpr.outvars, traced, prepared))
+        if not all(map(is_built_in, self.layers)):  # Ours mark all that they hold.
+            paths.update(constants_of(self.scores, prepared, x))
+        return [path for path in by_path(prepared) if path in paths]
 
     @property
     def group(self) -> int:
