@@ -21,7 +21,7 @@ from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
 from simplenn_jax.objective.values import value, value_and_gradient
 from simplenn_jax.reports.hlo import read_operations
-from simplenn_jax.runs.folder.record import environment
+from simplenn_jax.store.record import environment
 from simplenn_jax.training.machine_rate import matrix_product_rate
 
 # The network, its input, the images in a timed call, and those in a Newton iteration.

@@ -37,7 +37,7 @@ def sample_images(count: int, dim: tuple[int, int, int]) -> tuple[np.ndarray, np
 
 def remembered(path: Path, compute: Callable[[], Any]) -> Any:
     """The JSON in `path`, computed only if it is not there, so that a stopped script goes on."""
-    from simplenn_jax.runs.formats.storage import write_atomically
+    from simplenn_jax.store.storage import write_atomically
 
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +80,7 @@ def simplenn(*arguments: object, env: dict[str, str] | None = None) -> Finished:
 def bar_figure(
     path: Path, names: list[str], values: list[float], label: str, mark: float | None = None
 ) -> None:
-    from simplenn_jax.runs.folder.curves import new_figure, save_figure
+    from simplenn_jax.store.curves import new_figure, save_figure
 
     figure, panels = new_figure(1, 1, width=8, height=1 + 0.27 * len(names))
     panels[0, 0].barh(names, values)

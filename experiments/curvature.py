@@ -19,7 +19,7 @@ from simplenn_jax.base.machine import processor
 from simplenn_jax.base.sizes import format_size
 from simplenn_jax.cli.output import percent, say_table
 from simplenn_jax.data.labels import class_indices
-from simplenn_jax.runs.calibration import fitted_calibration, reliability
+from simplenn_jax.tasks.calibration import fitted_calibration, reliability
 
 LOSSES, KEY = ("mse", "cross-entropy"), jax.random.key(0)
 

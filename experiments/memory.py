@@ -10,9 +10,9 @@ import numpy as np
 
 import simplenn_jax as snn
 from experiments import common
-from simplenn_jax.base.options import read_flags
 from simplenn_jax.base.sizes import format_size, parse_size
 from simplenn_jax.cli.output import say_table
+from simplenn_jax.config.options import read_flags
 from simplenn_jax.models.network.description import build
 from simplenn_jax.training.settings import setting_flags
 

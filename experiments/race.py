@@ -18,7 +18,7 @@ if __name__ == "__main__":
 from experiments import common
 from experiments.race_entrants import BATCHES, RATES, Track, first_order, speed_of
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.runs.folder.curves import new_figure, save_figure
+from simplenn_jax.store.curves import new_figure, save_figure
 
 SOLVERS = ("fast-newton", "newton", "adam", "sgd", "kfac-jax")
 Runs = dict[str, list[dict[str, Any]]]

@@ -16,9 +16,9 @@ from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
 from simplenn_jax.objective.execution import replicate
 from simplenn_jax.objective.values import score, value
-from simplenn_jax.runs.classifier import scaling_of
 from simplenn_jax.runs.job import resolve_network
 from simplenn_jax.runs.prepare import seeded_start
+from simplenn_jax.trained.model import scaling_of
 from simplenn_jax.training.build import build_loop
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.observers import Observer

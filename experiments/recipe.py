@@ -81,7 +81,7 @@ def show(runs: Runs) -> None:
 
 
 def draw(races: dict[str, Runs], path: Path) -> None:
-    from simplenn_jax.runs.folder.curves import new_figure, save_figure
+    from simplenn_jax.store.curves import new_figure, save_figure
 
     figure, panels = new_figure(1, len(races), width=4.4, height=3.2)
     for (title, runs), panel in zip(races.items(), panels[0], strict=True):

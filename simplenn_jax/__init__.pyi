@@ -2,7 +2,7 @@ from . import compat as compat
 from .base.configuring import configure as configure
 from .base.errors import InputError as InputError
 from .base.errors import InputWarning as InputWarning
-from .base.options import option as option
+from .config.options import option as option
 from .curvature.api import gauss_newton as gauss_newton
 from .curvature.laplace import laplace as laplace
 from .curvature.spectrum import spectrum as spectrum
@@ -38,13 +38,8 @@ from .objective.augment import Augment as Augment
 from .objective.objective import Objective as Objective
 from .reports.memory import memory_report as memory_report
 from .reports.profile import profile as profile
-from .runs.auto.run import auto as auto
-from .runs.classifier import Model as Model
-from .runs.classifier import load_model as load_model
+from .runs.auto import auto as auto
 from .runs.fit import fit as fit
-from .runs.folder.curves import plot as plot
-from .runs.formats.networks import read_config as read_config
-from .runs.formats.networks import read_network as read_network
 from .runs.reproduce import reproduce as reproduce
 from .runs.sweeps.run import sweep as sweep
 from .runs.train import train as train
@@ -60,3 +55,8 @@ from .solvers.solver import Progress as Progress
 from .solvers.solver import Solver as Solver
 from .solvers.status import Status as Status
 from .solvers.stepping import stepper as stepper
+from .store.curves import plot as plot
+from .store.networks import read_config as read_config
+from .store.networks import read_network as read_network
+from .trained.model import Model as Model
+from .trained.model import load_model as load_model

@@ -21,12 +21,12 @@ from simplenn_jax.models.network.layers.activations import Relu
 from simplenn_jax.models.network.layers.dense import Dense
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.presets import PRESETS, preset
-from simplenn_jax.runs.auto.run import auto
-from simplenn_jax.runs.classifier import Model
-from simplenn_jax.runs.formats.networks import declared_input
+from simplenn_jax.runs.auto import auto
 from simplenn_jax.runs.job import is_network_file
 from simplenn_jax.runs.train import train
 from simplenn_jax.solvers.solver import Solver, as_solver
+from simplenn_jax.store.networks import declared_input
+from simplenn_jax.trained.model import Model
 
 _HIDDEN_UNITS = 128
 _ANY_ARRAY: dict[str, Any] = {"accept_sparse": "csr", "allow_nd": True}

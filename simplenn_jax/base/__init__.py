@@ -1,1 +1,1 @@
-"""What every package needs: errors, options, pytree helpers, compiling and the machine."""
+"""What every package needs: errors, pytree helpers, compiling and the machine."""

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 
-from simplenn_jax.base.options import KINDS, Flag
+from simplenn_jax.config.options import KINDS, Flag
 from simplenn_jax.runs.inputs import INPUTS
 
 _PACKAGE = Path(__file__).parent.parent

@@ -16,8 +16,8 @@ def export(
     ],
 ) -> None:
     """Write a model in another form."""
-    from simplenn_jax.runs.classifier import load_model
-    from simplenn_jax.runs.formats.storage import write_atomically
+    from simplenn_jax.store.storage import write_atomically
+    from simplenn_jax.trained.model import load_model
 
     check_choice("suffix", out.suffix.lower(), (".mat", ".jax", ".safetensors"))
     loaded = load_model(model)

@@ -14,7 +14,7 @@ def inspect(
 
     from simplenn_jax.reports.inspection import inspect_run
     from simplenn_jax.reports.inspection_page import page
-    from simplenn_jax.runs.formats.storage import write_atomically
+    from simplenn_jax.store.storage import write_atomically
 
     moved = {name: path for name, path in {"data": data, "val": val, "test": test}.items() if path}
     found, file = inspect_run(run, moved, tell), run / "inspect.html"

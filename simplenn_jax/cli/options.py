@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from simplenn_jax.base.errors import InputError, notice
-from simplenn_jax.base.options import read_flags
 from simplenn_jax.cli.declared import FLAGS
+from simplenn_jax.config.options import read_flags
 from simplenn_jax.runs.inputs import INPUTS
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

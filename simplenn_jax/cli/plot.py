@@ -13,7 +13,7 @@ def plot(
     out: Annotated[Path, typer.Option(help="The figure: .png, .svg or .pdf.")] = Path("runs.png"),
 ) -> None:
     """Compare runs by time and by iteration."""
-    from simplenn_jax.runs.folder import curves
+    from simplenn_jax.store import curves
 
     curves.plot(*runs, out=out)
     say(out)

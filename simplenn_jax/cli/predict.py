@@ -72,8 +72,8 @@ def predict(
     from simplenn_jax.data.labels import class_indices
     from simplenn_jax.data.load import load_dataset
     from simplenn_jax.reports.data import by_class
-    from simplenn_jax.runs.classifier import load_model, top_k_accuracy
-    from simplenn_jax.runs.formats.csv_text import csv_text, write_csv
+    from simplenn_jax.store.csv_text import csv_text, write_csv
+    from simplenn_jax.trained.model import load_model, top_k_accuracy
     from simplenn_jax.training.verdict import measures_of
 
     model = load_model(model_path)

@@ -43,9 +43,9 @@ def profile(
 
     from simplenn_jax.compat.log import Log
     from simplenn_jax.reports.profile import Profiler, shortened
-    from simplenn_jax.runs.folder.files import fresh_name
     from simplenn_jax.runs.job import job_from_flags
     from simplenn_jax.runs.run import Run
+    from simplenn_jax.store.files import fresh_name
 
     run, out = Run(shortened(job_from_flags(flags))), out or fresh_name()
     profiler = Profiler(run.loop)

@@ -2,10 +2,10 @@
 
 import typer
 
-from simplenn_jax.base.options import read_flags
 from simplenn_jax.cli.options import Json, Moved, RunFolder
 from simplenn_jax.cli.output import say, say_json, tell
 from simplenn_jax.cli.session import configure_for, recorded_devices
+from simplenn_jax.config.options import read_flags
 from simplenn_jax.runs.inputs import INPUTS
 
 

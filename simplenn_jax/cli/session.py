@@ -12,7 +12,7 @@ from simplenn_jax.cli.output import tell
 
 
 def recorded_devices(run: Path | None) -> int | None:
-    from simplenn_jax.runs.folder.files import CONFIG, read_if_there
+    from simplenn_jax.store.files import CONFIG, read_if_there
 
     config = run and read_if_there(run, CONFIG)
     return config["settings"]["devices"] if config else None

@@ -70,12 +70,12 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
         from simplenn_jax.compat.log import Log
         from simplenn_jax.data.load import SAMPLE
         from simplenn_jax.reports.profile import Profiler
-        from simplenn_jax.runs.auto.run import AutoRun, auto_job
-        from simplenn_jax.runs.folder.files import CONFIG, fresh_name
-        from simplenn_jax.runs.folder.tensorboard import TensorBoard
+        from simplenn_jax.runs.auto import AutoRun, auto_job
         from simplenn_jax.runs.job import job_from_flags, recorded_job
         from simplenn_jax.runs.kept_run import recorded_config
         from simplenn_jax.runs.run import Run
+        from simplenn_jax.store.files import CONFIG, fresh_name
+        from simplenn_jax.store.tensorboard import TensorBoard
         from simplenn_jax.training.hosts import is_leader
 
         recorded, out = recorded_config(out, resume), out or fresh_name()

@@ -10,17 +10,17 @@ import jax
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, check_choice, notice, warn
-from simplenn_jax.base.options import read_flags
 from simplenn_jax.base.trees import count
 from simplenn_jax.compat.log import Log
+from simplenn_jax.config.options import read_flags
 from simplenn_jax.data.images import clean_images
 from simplenn_jax.data.labels import class_indices, classes_of, clean_labels
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.models.network.network import Network, param_shapes
-from simplenn_jax.runs.classifier import Model, load_model, scores_in_chunks
-from simplenn_jax.runs.formats.networks import read_config
 from simplenn_jax.runs.prepare import seeded_start
 from simplenn_jax.runs.start import check_outputs
+from simplenn_jax.store.networks import read_config
+from simplenn_jax.trained.model import Model, load_model, scores_in_chunks
 from simplenn_jax.training.build import build_loop
 from simplenn_jax.training.settings import Settings, setting_flags
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.preprocessing import default_scale, value_range
-from simplenn_jax.runs.folder.curves import literal, new_figure, save_figure
+from simplenn_jax.store.curves import literal, new_figure, save_figure
 
 _SHEET_CLASSES, _SHEET_COLUMNS = 20, 10
 

@@ -17,13 +17,13 @@ from simplenn_jax.data.dataset import Dataset, held_out_rows, required_labels, s
 from simplenn_jax.data.labels import class_indices
 from simplenn_jax.objective.examples import evenly
 from simplenn_jax.objective.execution import replicate
-from simplenn_jax.runs.calibration import Reliability, reliability
-from simplenn_jax.runs.classifier import load_model, softmax
-from simplenn_jax.runs.folder import files
-from simplenn_jax.runs.folder.record import changes_of_run, read_record
 from simplenn_jax.runs.job import recorded_job
 from simplenn_jax.runs.prepare import prepare
 from simplenn_jax.runs.start import parts_of
+from simplenn_jax.store import files
+from simplenn_jax.store.record import changes_of_run, read_record
+from simplenn_jax.tasks.calibration import Reliability, reliability
+from simplenn_jax.trained.model import load_model, softmax
 
 _VALUES, _PROBES, _TOLERANCE = 10, 8, 0.05
 # The spectrum takes some 70 products, so it is that of a sample: one image in so many, within these bounds.

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from simplenn_jax.reports.inspection import Inspection
-from simplenn_jax.runs.folder.curves import new_figure
+from simplenn_jax.store.curves import new_figure
 
 
 def _address(content: io.BytesIO, kind: str) -> str:

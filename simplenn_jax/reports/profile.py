@@ -16,9 +16,9 @@ from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.reports.call_graph import UNATTRIBUTED, Measured, call_stack, functions
 from simplenn_jax.reports.hlo import Operation, read_operations
 from simplenn_jax.reports.trace import read_trace, traced
-from simplenn_jax.runs.formats.storage import write_atomically
 from simplenn_jax.runs.job import Job, make_job
 from simplenn_jax.runs.run import Run
+from simplenn_jax.store.storage import write_atomically
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.machine_rate import matrix_product_rate
 from simplenn_jax.training.observers import Observer, Timer

@@ -1,1 +1,1 @@
-"""From a user's data to a trained classifier and its run folder."""
+"""The doors: `train`, `auto`, `fit`, `reproduce` and `sweep`."""

@@ -11,15 +11,15 @@ from jax import Array
 
 from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.base.mapped import blocks
-from simplenn_jax.base.options import for_json
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of
+from simplenn_jax.config.options import for_json
 from simplenn_jax.objective.objective import C_of, Objective, as_weights, checked
-from simplenn_jax.runs.folder import files
-from simplenn_jax.runs.folder.fingerprint import describe_arrays, fingerprint
-from simplenn_jax.runs.folder.record import describe_loop, with_recorded_choices
-from simplenn_jax.runs.formats.storage import pack, write_atomically
 from simplenn_jax.runs.kept_run import KeptRun, recorded_config
 from simplenn_jax.solvers.solver import Record, Solver
+from simplenn_jax.store import files
+from simplenn_jax.store.fingerprint import describe_arrays, fingerprint
+from simplenn_jax.store.record import describe_loop, with_recorded_choices
+from simplenn_jax.store.storage import pack, write_atomically
 from simplenn_jax.training.build import Arrays, build_loop
 from simplenn_jax.training.loop import Fit, Loop
 from simplenn_jax.training.observers import Callback

@@ -1,6 +1,6 @@
 """The flags that name a run's inputs. Every other flag is a field of `Settings` or of a solver."""
 
-from simplenn_jax.base.options import Flag
+from simplenn_jax.config.options import Flag
 
 READING = {
     "dim": Flag(tuple, "Rows, columns and channels of an image."),

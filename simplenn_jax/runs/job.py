@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.base.options import read_flags
 from simplenn_jax.base.trees import Shape
+from simplenn_jax.config.options import read_flags
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.images import check_dim
 from simplenn_jax.data.load import SAMPLE, load_dataset
@@ -18,13 +18,13 @@ from simplenn_jax.data.resizing import SizeRule
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.presets import PRESETS, preset
-from simplenn_jax.runs.classifier import Model, load_model
-from simplenn_jax.runs.finetuning.features import Features
-from simplenn_jax.runs.finetuning.pretrained import load_pretrained
-from simplenn_jax.runs.folder.files import INITIAL, check_has_model
-from simplenn_jax.runs.formats.networks import declared_input, read_network
 from simplenn_jax.runs.inputs import READING
 from simplenn_jax.solvers.solver import SOLVERS
+from simplenn_jax.store.files import INITIAL, check_has_model
+from simplenn_jax.store.networks import declared_input, read_network
+from simplenn_jax.trained.features import Features
+from simplenn_jax.trained.model import Model, load_model
+from simplenn_jax.trained.pretrained import load_pretrained
 from simplenn_jax.training.settings import Settings, setting_flags
 
 # From the pretrained model, if any, the rule that chooses a size where nothing else does.

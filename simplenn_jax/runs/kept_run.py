@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.errors import InputError, naming, notice, warn
-from simplenn_jax.base.options import flag_values
 from simplenn_jax.base.trees import PyTree
-from simplenn_jax.runs.classifier import params_sha256
-from simplenn_jax.runs.folder import files
-from simplenn_jax.runs.folder.curves import draw_run
-from simplenn_jax.runs.folder.record import changes_of_machine, changes_of_run, read_record
-from simplenn_jax.runs.formats import checkpoint
-from simplenn_jax.runs.formats.storage import write_atomically, write_json
+from simplenn_jax.config.options import flag_values
 from simplenn_jax.solvers.solver import Record
 from simplenn_jax.solvers.status import Status
+from simplenn_jax.store import checkpoint, files
+from simplenn_jax.store.curves import draw_run
+from simplenn_jax.store.record import changes_of_machine, changes_of_run, read_record
+from simplenn_jax.store.storage import write_atomically, write_json
+from simplenn_jax.trained.model import params_sha256
 from simplenn_jax.training.hosts import from_leader, largest, leaders_bytes
 from simplenn_jax.training.interrupts import Interrupts
 from simplenn_jax.training.loop import Fit, Loop

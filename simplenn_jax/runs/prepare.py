@@ -18,11 +18,11 @@ from simplenn_jax.models.network import freezing
 from simplenn_jax.models.network.description import describe
 from simplenn_jax.models.network.network import Network, init_params, param_shapes
 from simplenn_jax.objective.objective import Objective, default_C
-from simplenn_jax.runs.classifier import Model, params_sha256, scaling_of
-from simplenn_jax.runs.finetuning.head import NewHead, head_sample
-from simplenn_jax.runs.folder.record import describe_loop, with_recorded_choices
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.start import given_parts, labels_and_network, needs_head, parts_of, starting_model
+from simplenn_jax.store.record import describe_loop, with_recorded_choices
+from simplenn_jax.tasks.heads import NewHead, head_sample
+from simplenn_jax.trained.model import Model, params_sha256, scaling_of
 from simplenn_jax.training.build import Arrays, build_loop
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.peak import Workload

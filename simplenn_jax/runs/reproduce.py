@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.runs.folder import files
-from simplenn_jax.runs.folder.record import changes_of_machine, changes_of_run, read_record
 from simplenn_jax.runs.job import recorded_job
 from simplenn_jax.runs.run import Run
 from simplenn_jax.solvers.solver import Record
+from simplenn_jax.store import files
+from simplenn_jax.store.record import changes_of_machine, changes_of_run, read_record
 from simplenn_jax.training.observers import Callback, Observer
 
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from simplenn_jax.base.errors import warn
 from simplenn_jax.base.trees import PyTree
-from simplenn_jax.runs.calibration import fitted_calibration
-from simplenn_jax.runs.classifier import Model, scores_in_chunks
-from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.kept_run import KeptRun
 from simplenn_jax.runs.prepare import prepare
 from simplenn_jax.runs.unseen import unseen_scores
+from simplenn_jax.store import files
+from simplenn_jax.tasks.calibration import fitted_calibration
+from simplenn_jax.trained.model import Model, scores_in_chunks
 from simplenn_jax.training.loop import Fit
 from simplenn_jax.training.observers import Observer
 from simplenn_jax.training.verdict import Measures, measures_of, on_other_data

@@ -17,9 +17,9 @@ from simplenn_jax.data.resizing import resized
 from simplenn_jax.models.network.freezing import head_place, with_head
 from simplenn_jax.models.network.layer import Weights
 from simplenn_jax.models.network.network import Network, param_shapes
-from simplenn_jax.runs.classifier import Model
-from simplenn_jax.runs.folder.record import describe_data
 from simplenn_jax.runs.job import Job, resolve_network
+from simplenn_jax.store.record import describe_data
+from simplenn_jax.trained.model import Model
 
 
 class Parts(NamedTuple):

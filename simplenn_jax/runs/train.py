@@ -7,12 +7,12 @@ from typing import Any
 
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.classifier import Model
-from simplenn_jax.runs.folder.tensorboard import TensorBoard
 from simplenn_jax.runs.job import make_job
 from simplenn_jax.runs.kept_run import recorded_config
 from simplenn_jax.runs.run import Run
 from simplenn_jax.solvers.solver import Record, Solver
+from simplenn_jax.store.tensorboard import TensorBoard
+from simplenn_jax.trained.model import Model
 from simplenn_jax.training.observers import Callback, Observer
 from simplenn_jax.training.settings import keyword_settings
 

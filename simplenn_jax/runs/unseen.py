@@ -17,10 +17,10 @@ from simplenn_jax.data.preprocessing import Preprocessing
 from simplenn_jax.models.network.freezing import weighted_layers
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.examples import Examples
-from simplenn_jax.runs.classifier import scaling_of, scores_in_chunks
-from simplenn_jax.runs.finetuning.head import held_out_scores
 from simplenn_jax.runs.prepare import Start, twin_share
 from simplenn_jax.solvers.status import Status
+from simplenn_jax.tasks.heads import held_out_scores
+from simplenn_jax.trained.model import scaling_of, scores_in_chunks
 from simplenn_jax.training.build import Arrays, build_loop
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.observers import Observer

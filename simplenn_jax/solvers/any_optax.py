@@ -11,8 +11,8 @@ import optax
 from jax import Array
 
 from simplenn_jax.base.errors import InputError, check_int
-from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.config.options import option
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of
 from simplenn_jax.objective.values import only_weights, value, value_and_gradient

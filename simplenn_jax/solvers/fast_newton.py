@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.errors import check_int, check_real
-from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, norm, replaced
+from simplenn_jax.config.options import option
 from simplenn_jax.curvature import factors
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.plane import curvature_along

@@ -10,8 +10,8 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.errors import check_int, check_real
-from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.config.options import option
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples, take
 from simplenn_jax.objective.objective import Objective

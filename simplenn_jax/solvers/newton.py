@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from simplenn_jax.base.backend import for_cpu
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
-from simplenn_jax.base.options import option
 from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.config.options import option
 from simplenn_jax.curvature import factors, products
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples, take

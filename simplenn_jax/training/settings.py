@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real, notice, warn
-from simplenn_jax.base.options import Flag, flag_values, flags_declared, option, with_values
 from simplenn_jax.base.sizes import parse_size
+from simplenn_jax.config.options import Flag, flag_values, flags_declared, option, with_values
 from simplenn_jax.data.resizing import check_size
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.augment import Augment

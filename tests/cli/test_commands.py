@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import simplenn_jax as snn
-from simplenn_jax.base.options import flags_declared
 from simplenn_jax.cli.declared import FLAGS
+from simplenn_jax.config.options import flags_declared
 from simplenn_jax.runs.inputs import INPUTS
 from simplenn_jax.solvers.solver import SOLVERS
 from simplenn_jax.training.settings import Settings

@@ -14,7 +14,7 @@ from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.compiling import executable
 from simplenn_jax.kernels import rounded
 from simplenn_jax.kernels.linear import product
-from simplenn_jax.runs.auto.speed import has_bfloat16_hardware
+from simplenn_jax.recipes.speed import has_bfloat16_hardware
 
 
 def whole(*shape):

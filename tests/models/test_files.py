@@ -6,7 +6,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.models.network.description import build, describe
-from simplenn_jax.runs.formats.networks import from_config, parse_config
+from simplenn_jax.store.networks import from_config, parse_config
 from tests.cases import REFERENCE, TINY, TINY_TOML
 from tests.objective.test_against_oracle import EVERY_LAYER, networks
 

@@ -10,8 +10,8 @@ import pytest
 import scipy.special
 
 import simplenn_jax as snn
-from simplenn_jax.runs import suspects
-from simplenn_jax.runs.calibration import fitted_calibration, reliability
+from simplenn_jax.tasks.calibration import fitted_calibration, reliability
+from simplenn_jax.trained import suspects
 from tests.cases import KEY, TINY, TINY_TOML, error, flat, stripes
 from tests.data import formats
 

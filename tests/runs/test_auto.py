@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.runs.auto import rules
-from simplenn_jax.runs.auto.speed import Speed
-from simplenn_jax.runs.auto.symmetry import mirroring_suits
+from simplenn_jax.recipes import rules
+from simplenn_jax.recipes.speed import Speed
+from simplenn_jax.recipes.symmetry import mirroring_suits
 from tests.cases import TINY, stripes, write_tiny_files
 
 

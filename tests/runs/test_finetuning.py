@@ -13,11 +13,11 @@ import simplenn_jax as snn
 from simplenn_jax.base.trees import by_path
 from simplenn_jax.data.dataset import held_out_rows
 from simplenn_jax.data.resizing import resized
-from simplenn_jax.runs.auto import finetuning
-from simplenn_jax.runs.auto.run import auto_job
-from simplenn_jax.runs.finetuning.head import head_sample
-from simplenn_jax.runs.finetuning.pretrained import load_pretrained
+from simplenn_jax.recipes import finetuning
+from simplenn_jax.runs.auto import auto_job
 from simplenn_jax.runs.job import make_job
+from simplenn_jax.tasks.heads import head_sample
+from simplenn_jax.trained.pretrained import load_pretrained
 from simplenn_jax.training.settings import Settings
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, spawn, stripes, tiny_problem

@@ -9,7 +9,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.data.preprocessing import learn
-from simplenn_jax.runs.formats import storage
+from simplenn_jax.store import storage
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, stripes
 from tests.data import formats

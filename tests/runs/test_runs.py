@@ -10,9 +10,9 @@ import pytest
 
 import simplenn_jax as snn
 from experiments.kills import outcome
-from simplenn_jax.runs.folder import files
 from simplenn_jax.runs.job import make_job
 from simplenn_jax.runs.run import Run
+from simplenn_jax.store import files
 from simplenn_jax.training.observers import Observer
 from simplenn_jax.training.settings import keyword_settings
 from tests.cases import TINY, flat, stripes, up_to

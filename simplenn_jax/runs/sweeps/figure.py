@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from simplenn_jax.runs.folder.curves import literal, new_figure, settings_text
+from simplenn_jax.store.curves import literal, new_figure, settings_text
 
 Rows = list[dict[str, Any]]
 _MOST_RANKED, _MOST_LINES, _PANEL_HEIGHT = 40, 10, 2.8

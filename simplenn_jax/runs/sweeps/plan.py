@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real, naming, notice
-from simplenn_jax.base.options import Flag, read_flags
+from simplenn_jax.config.options import Flag, read_flags
 from simplenn_jax.runs.inputs import INPUTS
 from simplenn_jax.training.settings import setting_flags
 

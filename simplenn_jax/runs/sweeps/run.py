@@ -13,18 +13,18 @@ from typing import Any
 import jax
 
 from simplenn_jax.base.errors import InputError, check_int, naming, notice
-from simplenn_jax.base.options import for_json
+from simplenn_jax.config.options import for_json
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.load import load_dataset
-from simplenn_jax.runs.folder import files
-from simplenn_jax.runs.formats.networks import read_toml
-from simplenn_jax.runs.formats.storage import write_json
 from simplenn_jax.runs.job import Job, job_from_flags
 from simplenn_jax.runs.kept_run import recorded_config
 from simplenn_jax.runs.run import Run
 from simplenn_jax.runs.sweeps.plan import expand
 from simplenn_jax.runs.sweeps.summary import MEASURES, summarise, write_summary
 from simplenn_jax.solvers.status import Status
+from simplenn_jax.store import files
+from simplenn_jax.store.networks import read_toml
+from simplenn_jax.store.storage import write_json
 from simplenn_jax.training.interrupts import Interrupts
 from simplenn_jax.training.plan import free_budget
 from simplenn_jax.training.settings import Settings

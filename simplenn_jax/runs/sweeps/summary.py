@@ -5,10 +5,10 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from simplenn_jax.runs.folder.curves import save_figure
-from simplenn_jax.runs.formats.csv_text import write_csv
 from simplenn_jax.runs.sweeps.figure import summary_figure
 from simplenn_jax.solvers.status import Status
+from simplenn_jax.store.csv_text import write_csv
+from simplenn_jax.store.curves import save_figure
 
 MEASURES = ("val_accuracy", "test_accuracy", "f", "seconds")
 

@@ -12,8 +12,8 @@ from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.models.network.layer import with_shapes
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.swift import SIZES, swift
-from simplenn_jax.runs.auto.speed import Speed
-from simplenn_jax.runs.auto.symmetry import mirroring_suits
+from simplenn_jax.recipes.speed import Speed
+from simplenn_jax.recipes.symmetry import mirroring_suits
 from simplenn_jax.solvers.solver import as_solver
 
 DEFAULT_SECONDS = 60.0

@@ -23,8 +23,8 @@ from simplenn_jax.models.network.layers.dense import Dense
 from simplenn_jax.models.network.layers.dropout import Dropout
 from simplenn_jax.models.network.layers.pooling import MaxPool
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.formats.networks import CONFIG_KEYS, PER_CONV, from_config
-from simplenn_jax.runs.formats.storage import FORMAT_VERSION, check_version
+from simplenn_jax.store.networks import CONFIG_KEYS, PER_CONV, from_config
+from simplenn_jax.store.storage import FORMAT_VERSION, check_version
 
 
 def _swap_rows_and_columns(matrix: np.ndarray, shape: Shape) -> np.ndarray:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.errors import InputError, check_choice, naming, notice
-from simplenn_jax.runs.folder.files import METRICS, RESULT, SWEEP, read_if_there, read_metrics, trial_name
-from simplenn_jax.runs.formats.storage import write_atomically
+from simplenn_jax.store.files import METRICS, RESULT, SWEEP, read_if_there, read_metrics, trial_name
+from simplenn_jax.store.storage import write_atomically
 
 _MOST_SETTINGS = 20
 

@@ -10,7 +10,7 @@ import jax
 from simplenn_jax.base.cache import cache_folder
 from simplenn_jax.base.machine import processor, usable_cores
 from simplenn_jax.objective.execution import mesh_of
-from simplenn_jax.runs.formats.storage import write_atomically
+from simplenn_jax.store.storage import write_atomically
 from simplenn_jax.training.hosts import from_leader
 from simplenn_jax.training.machine_rate import layer_rate
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from simplenn_jax.runs.formats.storage import write_atomically
+from simplenn_jax.store.storage import write_atomically
 
 
 def _cell(value: Any) -> Any:

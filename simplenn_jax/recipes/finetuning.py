@@ -14,11 +14,11 @@ from simplenn_jax.data.resizing import Size, detail_side
 from simplenn_jax.models.network import freezing
 from simplenn_jax.models.network.layers.residual import Residual
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.auto.rules import SMOOTHING, Choice, images_within, shift_rules
-from simplenn_jax.runs.auto.symmetry import mirroring_suits
-from simplenn_jax.runs.finetuning.head import head_sample, held_out_scores
+from simplenn_jax.recipes.rules import SMOOTHING, Choice, images_within, shift_rules
+from simplenn_jax.recipes.symmetry import mirroring_suits
 from simplenn_jax.runs.job import Job
 from simplenn_jax.runs.start import labels_and_network, starting_model, training_part
+from simplenn_jax.tasks.heads import head_sample, held_out_scores
 
 # docs/photos.md gives the reason for each of these.
 _STRIDE, _LEAST_SIDE, _MOST_ENLARGEMENT = 32, 64, 3

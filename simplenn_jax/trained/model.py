@@ -17,8 +17,8 @@ from tqdm import tqdm
 from simplenn_jax.base.backend import Backend, tracing_for
 from simplenn_jax.base.compiling import executable
 from simplenn_jax.base.errors import InputError, check_int, check_real, naming
-from simplenn_jax.base.options import for_json
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
+from simplenn_jax.config.options import for_json
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.images import check_dim, clean_images
 from simplenn_jax.data.labels import class_indices, classes_of
@@ -34,11 +34,11 @@ from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, preparation
 from simplenn_jax.objective.rows import by_blocks
 from simplenn_jax.objective.values import predicted
-from simplenn_jax.runs.calibration import Calibration
-from simplenn_jax.runs.folder.files import CONFIG, MODEL, check_has_model, read_if_there
-from simplenn_jax.runs.formats import matlab_model
-from simplenn_jax.runs.formats.storage import pack, unpack, write_atomically
-from simplenn_jax.runs.suspects import Suspicion, suspicion
+from simplenn_jax.store.files import CONFIG, MODEL, check_has_model, read_if_there
+from simplenn_jax.store.storage import pack, unpack, write_atomically
+from simplenn_jax.tasks.calibration import Calibration
+from simplenn_jax.trained import matlab_model
+from simplenn_jax.trained.suspects import Suspicion, suspicion
 
 
 def params_sha256(params: PyTree) -> str:

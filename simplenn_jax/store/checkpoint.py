@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.trees import by_path, replaced
-from simplenn_jax.runs.formats import migrations
-from simplenn_jax.runs.formats.storage import pack, unpack
+from simplenn_jax.store import migrations
+from simplenn_jax.store.storage import pack, unpack
 from simplenn_jax.training.loop import Leader, Logbook, Loop
 
 

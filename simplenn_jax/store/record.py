@@ -12,14 +12,14 @@ from typing import Any
 import jax
 
 from simplenn_jax.base.machine import processor
-from simplenn_jax.base.options import flag_defaults, flag_values, with_values
+from simplenn_jax.config.options import flag_defaults, flag_values, with_values
 from simplenn_jax.data.dataset import Dataset, sha256
 from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.objective.objective import model_of
-from simplenn_jax.runs.folder.files import read_if_there
-from simplenn_jax.runs.folder.fingerprint import changes_of_problem
-from simplenn_jax.runs.formats import migrations
 from simplenn_jax.solvers.solver import SOLVERS
+from simplenn_jax.store import migrations
+from simplenn_jax.store.files import read_if_there
+from simplenn_jax.store.fingerprint import changes_of_problem
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.settings import Settings
 

@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from simplenn_jax.base.errors import InputError, naming
-from simplenn_jax.runs.formats.storage import PARTIAL, read_json, write_atomically
+from simplenn_jax.store.storage import PARTIAL, read_json, write_atomically
 
 CONFIG, METRICS, RESULT = "config.json", "metrics.jsonl", "result.json"
 MODEL, CHECKPOINT, INITIAL = "model.safetensors", "checkpoint.safetensors", "initial.safetensors"

@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 
 from simplenn_jax.base.errors import notice
-from simplenn_jax.base.options import flags_declared
+from simplenn_jax.config.options import flags_declared
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.data.labels import classes_of
 from simplenn_jax.data.resizing import small_size
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.auto.finetuning import finetuning_rules, size_within, true_size
-from simplenn_jax.runs.auto.rules import Choice, budget_gflop, choices, most_steps, training_rules
-from simplenn_jax.runs.auto.speed import machine_speed
-from simplenn_jax.runs.classifier import Model
+from simplenn_jax.recipes.finetuning import finetuning_rules, size_within, true_size
+from simplenn_jax.recipes.rules import Choice, budget_gflop, choices, most_steps, training_rules
+from simplenn_jax.recipes.speed import machine_speed
 from simplenn_jax.runs.inputs import INPUTS
 from simplenn_jax.runs.job import Job, Sizing, job_from_flags, make_job, recorded_settings
 from simplenn_jax.runs.kept_run import recorded_config
@@ -31,6 +30,7 @@ from simplenn_jax.runs.start import labels_and_network, training_part
 from simplenn_jax.runs.train import observers_for
 from simplenn_jax.solvers.fast_newton import FLAT_SHARE
 from simplenn_jax.solvers.solver import Record, as_solver
+from simplenn_jax.trained.model import Model
 from simplenn_jax.training.hosts import from_leader
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.observers import Observer

@@ -12,8 +12,8 @@ import safetensors.numpy
 from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import refuse_pointer
-from simplenn_jax.runs.classifier import Model
-from simplenn_jax.runs.finetuning.timm_resnet import build_resnet, check_architecture
+from simplenn_jax.trained.model import Model
+from simplenn_jax.trained.timm_resnet import build_resnet, check_architecture
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 

@@ -7,7 +7,7 @@ import numpy as np
 from simplenn_jax.base.mapped import collected, gathered
 from simplenn_jax.data.dataset import sha256_of
 from simplenn_jax.models.network.freezing import back, front
-from simplenn_jax.runs.classifier import Model, outputs_in_blocks
+from simplenn_jax.trained.model import Model, outputs_in_blocks
 from simplenn_jax.training.settings import Settings
 
 

@@ -1,0 +1,1 @@
+"""Every option, in groups. Nothing here imports JAX or NumPy."""

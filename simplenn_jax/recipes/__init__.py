@@ -1,0 +1,1 @@
+"""The rules of `auto`: from the data, the budget and the machine to a `Config`."""

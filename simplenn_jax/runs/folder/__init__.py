@@ -1,1 +1,0 @@
-"""A run's folder and what is written into it."""

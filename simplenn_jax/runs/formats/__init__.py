@@ -1,1 +1,0 @@
-"""The files that we read and write: models, checkpoints, networks and tables."""

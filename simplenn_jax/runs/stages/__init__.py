@@ -1,0 +1,1 @@
+"""The stages that every door calls in turn: load, resolve, minimise and finish."""

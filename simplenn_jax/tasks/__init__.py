@@ -1,0 +1,1 @@
+"""What a network's outputs mean, with one file for each task."""

@@ -1,0 +1,1 @@
+"""A trained `Model`: predicting, saving and exporting it, and starting from one."""
