@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.config.solvers import as_solver
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.images import Dim, check_dim, clean_images, square_dim
 from simplenn_jax.data.labels import classes_of, clean_labels
@@ -22,19 +23,27 @@ from simplenn_jax.models.network.layers.dense import Dense
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.presets import PRESETS, preset
 from simplenn_jax.runs.auto import auto
-from simplenn_jax.runs.job import is_network_file
 from simplenn_jax.runs.train import train
-from simplenn_jax.solvers.solver import Solver, as_solver
-from simplenn_jax.store.networks import declared_input
+from simplenn_jax.solvers.solver import Solver
+from simplenn_jax.store.networks import declared_input, is_network_file
 from simplenn_jax.trained.model import Model
 
 _HIDDEN_UNITS = 128
+_SAMPLED_ROWS, _LEAST_LIKENESS = 1000, 0.2
 _ANY_ARRAY: dict[str, Any] = {"accept_sparse": "csr", "allow_nd": True}
 
 
-def _is_image(width: int, net: Any) -> bool:
-    """Whether a row is a square image, and large enough for the preset or else for CNN_4layers."""
-    if dim := square_dim(width):
+def _has_pixels(rows: np.ndarray, side: int) -> bool:
+    """Whether the values are 8-bit ones, or else are like those that would stand below them in an image."""
+    is_8_bit = rows.min() >= 0 and 32 < rows.max() <= 255 and np.array_equal(rows, rows.round())
+    centred = rows - rows.mean(0)
+    standard = centred / np.maximum(centred.std(0), 1e-30)
+    return bool(is_8_bit or np.mean(standard[:, side:] * standard[:, :-side]) > _LEAST_LIKENESS)
+
+
+def _are_images(X: Any, net: Any) -> bool:
+    """Whether the rows are square images, and large enough for the preset or else for CNN_4layers."""
+    if (dim := square_dim(X.shape[1])) and dim[1] > 1 and _has_pixels(_dense(X[:_SAMPLED_ROWS]), dim[1]):
         with contextlib.suppress(InputError):
             return preset(net or "CNN_4layers", dim).outputs > 0
     return False
@@ -69,7 +78,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         net, classes, self.scaler_, self._flat = self.net, np.unique(y), None, X.ndim == 2
         declared = declared_input(net) if is_network_file(net) else getattr(net, "input_shape", None)
         dim = self.dim or declared
-        if self._flat and dim is None and net in (None, *PRESETS) and not _is_image(X.shape[1], net):
+        if self._flat and dim is None and net in (None, *PRESETS) and not _are_images(X, net):
             notice(
                 f"rows of {X.shape[1]} values are no image, so they get a dense network; `dim` sets a shape"
             )
@@ -81,6 +90,10 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         model = self._train(Dataset(self._images(X, dim), y, source={}), net, int(seed))
         if model.result["status"] == "diverged":
             raise FloatingPointError("training diverged; try a lower learning rate")
+        if self.scaler_ and model.preprocessing:  # A table's rows may lie far from those of training.
+            model = dataclasses.replace(
+                model, preprocessing=dataclasses.replace(model.preprocessing, peak=None)
+            )
         self.model_, self.classes_ = model, classes
         return self
 

@@ -12,8 +12,6 @@ from jax.flatten_util import ravel_pytree
 import simplenn_jax as snn
 from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
-from simplenn_jax.training.build import build_loop
-from simplenn_jax.training.settings import keyword_settings
 
 REFERENCE = Path(__file__).with_name("reference")
 KEY = jax.random.key(0)
@@ -71,10 +69,6 @@ def ridge(count=200, width=10, seed=0):
 def placed(objective, x, y):
     """The data as a solver gets it."""
     return distribute(requested_execution(objective), x, y)
-
-
-def loop_for(objective, solver, params, x, y, **options):
-    return build_loop(keyword_settings(solver, options), objective, params, lambda: (params, KEY), (x, y))
 
 
 def reference(name):

@@ -1,11 +1,12 @@
 """How pure functions become executables: XLA's options, and one compilation per shape."""
 
+import contextlib
 import dataclasses
 import functools
 import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -79,13 +80,23 @@ def make_room(most: float = 0.5) -> None:
 
 
 def compile_seconds() -> float:
-    """The time that this thread has spent in `executable`."""
+    """The time that this thread has spent on tracing and compiling."""
     return getattr(_spent, "seconds", 0.0)
 
 
 def working_seconds() -> float:
     """A clock that stands still while this thread compiles."""
     return time.perf_counter() - compile_seconds()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """The time within it counts as compiling."""
+    began = working_seconds()
+    try:
+        yield
+    finally:
+        _spent.seconds = time.perf_counter() - began
 
 
 @functools.lru_cache(maxsize=48)
@@ -103,14 +114,11 @@ def executable(
 
     A program that runs only `once` is optimised less, which compiles it several times sooner.
     """
-    began = working_seconds()
     backend = backend or current_backend()
     leaves, tree = jax.tree.flatten(args)
-    with tracing_for(backend):
+    with compiling(), tracing_for(backend):
         numerics = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
-        program = _compile(function, tree, tuple(map(_abstract, leaves)), backend, once, tuple(numerics))
-    _spent.seconds = time.perf_counter() - began
-    return program
+        return _compile(function, tree, tuple(map(_abstract, leaves)), backend, once, tuple(numerics))
 
 
 def is_tracing(*args: Any) -> bool:

@@ -6,9 +6,10 @@ import re
 import threadpoolctl
 
 from simplenn_jax.base import emitters
-from simplenn_jax.base.cache import private_folder, tidy_programs
+from simplenn_jax.base.cache import private_folder
 from simplenn_jax.base.errors import InputError, check_int
 from simplenn_jax.base.machine import usable_cores
+from simplenn_jax.base.programs import tidy_programs
 
 _HEARTBEAT_SECONDS = 20
 

@@ -18,6 +18,10 @@ class InputWarning(UserWarning):
     """Input that was accepted, but may not be what was meant."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+
+
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=3)
 

@@ -19,7 +19,7 @@ class Kind(enum.Enum):
     @property
     def mark(self) -> str:
         """The text by which a file's metadata shows this kind."""
-        return f"simplenn-jax {self.name.lower()}"
+        return f"simplenn_jax_{self.name.lower()}"
 
 
 # For the formats that have a sign of their own.

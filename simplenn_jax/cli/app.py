@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.errors import InputError, is_out_of_memory
 from simplenn_jax.cli import (
     auto,
     data,
@@ -20,7 +20,7 @@ from simplenn_jax.cli import (
     sweep,
     train,
 )
-from simplenn_jax.cli.options import respell
+from simplenn_jax.cli.options import GroupedCommand, respell
 from simplenn_jax.cli.output import show_notices, tell
 
 app = typer.Typer(
@@ -33,7 +33,7 @@ app = typer.Typer(
 )
 for _module in (auto, train, predict, data, inspect, memory, profile, sweep, reproduce, plot, export):
     _name = _module.__name__.rpartition(".")[2]
-    app.command(_name)(vars(_module)[_name])
+    app.command(_name, cls=GroupedCommand)(vars(_module)[_name])
 
 
 def run(arguments: list[str]) -> int:
@@ -47,11 +47,13 @@ def run(arguments: list[str]) -> int:
         tell(f"error: {error}")
         return 2
     except (OSError, MemoryError) as error:
-        tell(f"error: {error or 'out of memory'}")
+        tell(f"error: {str(error) or 'out of memory'}")
     except Exception as error:
         if type(error).__name__ != "JaxRuntimeError":
             raise
-        tell(f"error: a device failed, or another process of the job was lost: {str(error).splitlines()[0]}")
+        lost = "a device failed, or another process of the job was lost"
+        cause = "out of memory; lower --memory or --chunk" if is_out_of_memory(error) else lost
+        tell(f"error: {cause}: {str(error).splitlines()[0]}")
     return 1
 
 

@@ -3,7 +3,6 @@
 from simplenn_jax.cli.train import training_command
 
 auto = training_command(
-    "Train the best model that --time_max allows (default 60 s). It chooses every setting that you leave "
-    "out, whatever the defaults below say.",
+    "Train the best model that --time_max allows. It chooses every setting that you leave out.",
     choosing=True,
 )

@@ -6,15 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from simplenn_jax.base.errors import naming
-from simplenn_jax.cli.options import Data, Json, flags_of, with_flags
+from simplenn_jax.base.written import Kind
+from simplenn_jax.cli.options import READING, Data, Json, Overwrite, flags_of, with_flags
 from simplenn_jax.cli.output import say, say_json, say_table
-from simplenn_jax.runs.inputs import READING
 
 
-@with_flags([*READING, "resize"])
+@with_flags([*READING, "resize", "crop"])
 def data(
     path: Data = None,
     out: Annotated[Path, typer.Option(help="Where to draw the sheet of samples.")] = Path("samples.png"),
+    overwrite: Overwrite = False,
     as_json: Json = False,
     **given: Any,
 ) -> None:
@@ -22,13 +23,16 @@ def data(
     from simplenn_jax.data.load import SAMPLE, load_dataset
     from simplenn_jax.data.resizing import small_size
     from simplenn_jax.reports.data import describe_dataset, draw_sheet
+    from simplenn_jax.store.outputs import check_output, with_folder
 
     flags = flags_of(given)
     flags.setdefault("resize", None if "dim" in flags else small_size)
+    check_output(out, Kind.SHEET, [path], overwrite)
     dataset = load_dataset(path or SAMPLE, **flags, labelled=False)
+    check_output(out, Kind.SHEET, dataset.inputs, overwrite)
     facts = describe_dataset(dataset)
     with naming(out):
-        draw_sheet(dataset, out)
+        draw_sheet(dataset, with_folder(out))
     if as_json:
         say_json(facts | {"sheet": str(out)})
         return

@@ -14,10 +14,11 @@ def inspect(
 
     from simplenn_jax.reports.inspection import inspect_run
     from simplenn_jax.reports.inspection_page import page
+    from simplenn_jax.store.files import PAGE
     from simplenn_jax.store.storage import write_atomically
 
     moved = {name: path for name, path in {"data": data, "val": val, "test": test}.items() if path}
-    found, file = inspect_run(run, moved, tell), run / "inspect.html"
+    found, file = inspect_run(run, moved, tell), run / PAGE
     with naming(file):
         write_atomically(file, page(found).encode(errors="backslashreplace"))
     if as_json:

@@ -8,6 +8,11 @@ from simplenn_jax.cli.options import Json, flags_of, with_flags
 from simplenn_jax.cli.output import say, say_json, say_table
 from simplenn_jax.cli.session import configure_for
 
+# The flags that the memory depends on.
+_LISTED = "val test net init iter_max epoch_max pretrained freeze solver calibrate group resize dim devices"
+_LISTED += " memory chunk float64 stream low_memory GNsize CGmax product preconditioner"
+_LISTED += " first_batch horizon bsize"
+
 
 def _show(report: dict[str, Any]) -> None:
     from simplenn_jax.base.sizes import format_size
@@ -34,7 +39,7 @@ def _show(report: dict[str, Any]) -> None:
         say(f"it does not fit: {report['advice']}")
 
 
-@with_flags()
+@with_flags(listed=_LISTED.split())
 def memory(
     data: Annotated[
         str | None, typer.Argument(help="Take the sizes from this data.", metavar="[DATA]")
@@ -48,21 +53,24 @@ def memory(
     flags = flags_of(given, data)
     configure_for(flags.get("devices"))
 
+    from simplenn_jax.config.config import configured
     from simplenn_jax.models.network.network import Network
     from simplenn_jax.reports.memory import assumed_workload, report_for
-    from simplenn_jax.runs.job import initial_model, job_from_flags, resolve_network
-    from simplenn_jax.runs.prepare import network_and_workload, trained_part
-    from simplenn_jax.training.settings import Settings
+    from simplenn_jax.runs.stages.load import initial_model, load
+    from simplenn_jax.runs.stages.resolve import workload_of
+    from simplenn_jax.store.networks import network_of
+    from simplenn_jax.trained.start import starting_network, trained_part
 
+    config = configured(flags)
     if data is None:
-        settings = Settings().with_flags(flags)
-        start = initial_model(settings, flags.get("init"), flags.get("net"))
-        dim = (*settings.resize, flags.get("dim", [3])[-1]) if settings.resize else flags.get("dim")
-        net = resolve_network(start.net if start else flags.get("net"), dim, classes)
-        net, _ = trained_part(Network(dim, net.layers) if dim and settings.pretrained else net, settings)
-        work = assumed_workload(net, settings, instances, bool(flags.get("val")))
+        start, size = initial_model(config), config.images.resize
+        dim = (*size, flags.get("dim", [3])[-1]) if size else flags.get("dim")
+        net = network_of(start.net if start else config.sources.net, dim, classes)
+        net, _ = trained_part(config, Network(dim, net.layers) if dim and config.transfer.pretrained else net)
+        work = assumed_workload(net, config, instances, bool(flags.get("val")))
     else:
-        job = job_from_flags(flags)
-        settings, (net, work) = job.settings, network_and_workload(job)
-    report = report_for(net, settings, work)
+        config, inputs = load(config)
+        net, depth = trained_part(config, starting_network(config, inputs))
+        work = workload_of(config, inputs, net, depth)
+    report = report_for(net, config, work)
     say_json(report) if as_json else _show(report)

@@ -1,17 +1,42 @@
 """The options that commands share, and their spellings."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from simplenn_jax.base.errors import InputError, notice
-from simplenn_jax.cli.declared import FLAGS
-from simplenn_jax.config.options import read_flags
-from simplenn_jax.runs.inputs import INPUTS
+from simplenn_jax.config.groups import Hardware, Images, Learning, Limits, Reading, Sources, Transfer
+from simplenn_jax.config.options import Flag, Several, flags_declared, read_flags
+from simplenn_jax.config.solvers import FastNewtonOptions, NewtonOptions, SGDOptions
 
+# In the order of the help, with the common ones first.
+_GROUPS = {
+    "Data and network": Sources,
+    "When to stop": Limits,
+    "Starting from a trained network": Transfer,
+    "What is learnt": Learning,
+    "Images and augmentation": Images,
+    "Reading DATA": Reading,
+    "Devices, memory and precision": Hardware,
+    "newton": NewtonOptions,
+    "fast-newton": FastNewtonOptions,
+    "sgd and adam": SGDOptions,
+}
+FLAGS: dict[str, Flag] = {}
+_TITLES: dict[str, str] = {}
+for _title, _group in _GROUPS.items():
+    for _name, _flag in flags_declared(_group).items():
+        FLAGS.setdefault(_name, _flag)
+        _TITLES.setdefault(_name, _title)
+READING = tuple(flags_declared(Reading))
+
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file of another kind, unless it is an input.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
 Moved = Annotated[str | None, typer.Option(help="The new place of this part of the data, if it has moved.")]
@@ -33,36 +58,63 @@ _VALUES = {
     "MSELoss": "mse",
     "CrossEntropy": "cross-entropy",
 }
-_METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "H W C", list: "H W"}
+_METAVARS = {int: "N", float: "X", str: "TEXT"}
+
+
+class GroupedCommand(typer.core.TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if entry := parameter.get_help_record(ctx):
+                plain = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or plain, []).append(entry)
+        for title, entries in sections.items():
+            if entries:
+                with formatter.section(title):
+                    formatter.write_dl(entries)
 
 
 def hidden(name: str) -> Any:
     return typer.Option(name, hidden=True)
 
 
-def with_flags(names: Iterable[str] = FLAGS) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command's `**given` an option for each of these flags. Pass it to `flags_of`."""
+def _parameter(name: str, default: str, is_listed: bool) -> inspect.Parameter:
+    kind, about, *_ = FLAGS[name]
+    annotation, metavar = (bool if kind is bool else str), _METAVARS.get(kind)
+    if isinstance(kind, Several):
+        annotation = tuple[(str,) * len(kind.names)] if kind.names else list[str]
+        metavar = " ".join(kind.names) or "TEXT"
+    option = typer.Option(
+        f"--{name}/--no_{name}" if kind is bool else f"--{name}",
+        *_ALIASES.get(name, []),
+        help=f"{about} Default: {default}." if default else about,
+        metavar=metavar,
+        show_default=False,
+        hidden=not is_listed,
+        rich_help_panel=_TITLES[name],
+    )
+    # The prefix makes `lambda` a valid name.
+    return inspect.Parameter(
+        f"flag_{name.lower()}",
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[annotation | None, option],  # pyright: ignore[reportOperatorIssue]
+    )
 
-    def parameter(name: str) -> inspect.Parameter:
-        kind, about, _ = FLAGS[name]
-        spellings = [f"--{name}/--no_{name}" if kind is bool else f"--{name}", *_ALIASES.get(name, [])]
-        option = typer.Option(*spellings, help=about, metavar=_METAVARS.get(kind), show_default=False)
-        annotation = {
-            bool: bool | None,
-            tuple: tuple[str, str, str] | None,
-            list: tuple[str, str] | None,
-        }.get(kind, str | None)
-        # The prefix makes `lambda` a valid name.
-        return inspect.Parameter(
-            f"flag_{name.lower()}",
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[annotation, option],
-        )
+
+def with_flags(
+    names: Collection[str] = FLAGS, listed: Collection[str] = FLAGS, defaults: Mapping[str, str] | None = None
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command's `**given` an option for each of `names`. Pass it to `flags_of`.
+
+    The help shows those that are `listed`, with these `defaults` in place of their own.
+    """
+    shown = {name: flag.default for name, flag in FLAGS.items()} | dict(defaults or {})
 
     def decorate(command: Any) -> Any:
         *own, _ = inspect.signature(command).parameters.values()
-        command.__signature__ = inspect.Signature([*own, *map(parameter, names)])
+        added = [_parameter(name, shown[name], name in listed) for name in names if name != "data"]
+        command.__signature__ = inspect.Signature([*own, *added])
         command.__annotations__ = {p.name: p.annotation for p in command.__signature__.parameters.values()}
         return command
 
@@ -72,10 +124,10 @@ def with_flags(names: Iterable[str] = FLAGS) -> Callable[[Callable[..., None]], 
 def flags_of(given: dict[str, Any], data: str | None = None) -> dict[str, Any]:
     """The flags that the user gave, typed."""
     values = {name: given.get(f"flag_{name.lower()}") for name in FLAGS}
-    values = {name: None if value in ("", ()) else value for name, value in values.items()}
+    values = {name: None if value in ("", (), []) else value for name, value in values.items()}
     for name in ("solver", "loss"):
         values[name] = _VALUES.get(values[name] or "", values[name])
-    return read_flags(values | {"data": data}, FLAGS | INPUTS)
+    return read_flags(values | {"data": data}, FLAGS)
 
 
 def one_of(name: str, *values: str | None) -> str | None:

@@ -1,25 +1,49 @@
 """Printing. Results go to standard output and the rest to standard error; a user's text stays text."""
 
+import contextlib
 import json
 import logging
 import os
 import sys
+import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 
 def plain(text: object) -> str:
     """Control characters are shown as escapes, so that no label or file name can steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    return "".join(
+        c if c.isprintable() or unicodedata.category(c) == "Zs" else c.encode("unicode_escape").decode()
+        for c in str(text)
+    )
 
 
-def _write(line: str, stream: TextIO) -> None:
+@contextlib.contextmanager
+def _read_or_not(stream: TextIO) -> Iterator[None]:
     try:
-        print(line, file=stream, flush=True)
+        yield
+        stream.flush()
     except BrokenPipeError:
         # The reader has gone, as `head` does. That must not end a run, now or at the last flush.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _write(line: str, stream: TextIO) -> None:
+    from tqdm import tqdm  # Here, because it would slow --help.
+
+    with _read_or_not(stream):
+        tqdm.write(line.encode(stream.encoding, "backslashreplace").decode(stream.encoding), stream)
+
+
+def say_file(lines: Iterable[bytes]) -> None:
+    """A file's lines in UTF-8. A pipe gets them as they are."""
+    if sys.stdout.isatty():
+        for line in lines:
+            say(line.decode(errors="surrogateescape").removesuffix("\n"))
+        return
+    with _read_or_not(sys.stdout):
+        sys.stdout.buffer.writelines(lines)
 
 
 def say(text: object) -> None:

@@ -1,52 +1,38 @@
 """The progress bar."""
 
-import datetime
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from tqdm import tqdm
 
 from simplenn_jax.cli.output import tell
+from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
-from simplenn_jax.training.observers import Observer
+from simplenn_jax.training.watchers import Watcher
 
 
-class ProgressBar(Observer):
-    """Shown on a terminal only. Use it as a context manager."""
+def _share_done(loop: Loop, now: Snapshot) -> float:
+    """Of whichever limit is nearest."""
+    limits = loop.config.limits
+    spans = [
+        (loop.solver.position(now.state, loop.data.total), loop.config.limit),
+        (now.steps, getattr(loop.solver, "horizon", None)),
+        (now.steps, limits.step_max),
+        (now.logbook.seconds, limits.time_max),
+    ]
+    return min(max((done / whole for done, whole in spans if whole), default=1), 1)
 
-    def __init__(self) -> None:
-        console = Console(stderr=True)
-        columns = (
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.fields[left]}"),
+
+class ProgressBar(Watcher):
+    """Shown on a terminal only."""
+
+    def compiled(self, loop: Loop, first: Snapshot, seconds: float) -> None:
+        tell(f"compiled in {seconds:.1f} s; training")
+        form = "{desc} {bar} {percentage:3.0f}% {remaining} left"
+        done = 0 if first.state is None else _share_done(loop, first)
+        self._bar = tqdm(
+            desc=loop.solver.name, total=1, initial=done, bar_format=form, disable=None, leave=False
         )
-        self._bar = Progress(
-            *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-        )
-        self._task = self._bar.add_task("compiling", total=None, left="")
 
-    def __enter__(self) -> "ProgressBar":
-        if not self._bar.disable:
-            self._bar.start()
-        return self
+    def seen(self, loop: Loop, now: Snapshot) -> None:
+        self._bar.update(_share_done(loop, now) - self._bar.n)
 
-    def __exit__(self, *error: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-
-    def compiled(self, loop: Loop) -> None:
-        tell(f"compiled in {loop.compile_seconds:.1f} s; training")
-        self._bar.update(self._task, description=loop.solver.name)
-
-    def begun(self, loop: Loop) -> None:
-        self.ticked(loop)
-
-    def ticked(self, loop: Loop) -> None:
-        seconds = loop.logbook.seconds
-        done = loop.solver.position(loop.state, loop.data.total) / (
-            min(loop.settings.limit, loop.solver.own_limit(loop.data.total)) or 1
-        )
-        done = min(max(done, seconds / (loop.settings.time_max or float("inf"))), 1)
-        left = f"{datetime.timedelta(seconds=round(seconds * (1 - done) / done))} left" if done else ""
-        self._bar.update(self._task, description=loop.solver.name, total=1, completed=done, left=left)
+    def ended(self, loop: Loop, last: Snapshot) -> None:
+        self._bar.close()

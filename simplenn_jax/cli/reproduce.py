@@ -2,11 +2,10 @@
 
 import typer
 
-from simplenn_jax.cli.options import Json, Moved, RunFolder
+from simplenn_jax.cli.options import FLAGS, Json, Moved, RunFolder
 from simplenn_jax.cli.output import say, say_json, tell
 from simplenn_jax.cli.session import configure_for, recorded_devices
 from simplenn_jax.config.options import read_flags
-from simplenn_jax.runs.inputs import INPUTS
 
 
 def reproduce(
@@ -18,7 +17,7 @@ def reproduce(
     from simplenn_jax.compat.log import Log
     from simplenn_jax.runs.reproduce import repeat
 
-    outcome = repeat(run, read_flags({"data": data, "val": val, "test": test}, INPUTS), [Log(tell)])
+    outcome = repeat(run, read_flags({"data": data, "val": val, "test": test}, FLAGS), [Log(tell)])
     if as_json:
         say_json(outcome._asdict())
     else:

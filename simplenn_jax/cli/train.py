@@ -1,20 +1,24 @@
 """simplenn train"""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from simplenn_jax.base.errors import InputError, naming
-from simplenn_jax.cli.options import Data, Json, flags_of, hidden, ignored, one_of, with_flags
-from simplenn_jax.cli.output import percent, say, say_json, tell
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.cli.options import Data, Json, Overwrite, flags_of, hidden, ignored, one_of, with_flags
+from simplenn_jax.cli.output import say, say_json, tell
 from simplenn_jax.cli.session import configure_for, exit_if_failed, recorded_devices
+from simplenn_jax.config.auto_defaults import AUTO_DEFAULTS
 
 
-def _report(result: dict[str, Any], unit: str, out: Path) -> None:
+def _report(model: Any, out: Path) -> None:
     from simplenn_jax.solvers.status import Status
 
+    result, metrics = model.result, model.meaning.metrics
+    unit = "iteration" if "iter_max" in result["settings"] else "epoch"
     say(f"status: {result['status']} ({Status(result['status']).message})")
     if result["f"] is not None:
         say(f"f: {result['f']:g} after {result['iterations']} {unit}s and {result['seconds']:.1f} s")
@@ -23,17 +27,20 @@ def _report(result: dict[str, Any], unit: str, out: Path) -> None:
             f"the model and its f are those of {unit} {result['best_iteration']}, the best on validation data"
         )
     for part in ("val", "test"):
-        if result[f"{part}_accuracy"] is not None:
-            say(f"{part} accuracy: {percent(result[f'{part}_accuracy'])}")
-        if result[f"{part}_balanced_accuracy"] is not None:
-            say(f"{part} balanced accuracy: {percent(result[f'{part}_balanced_accuracy'])}")
+        for metric in metrics:
+            if (value := result[f"{part}_{metric.name}"]) is not None:
+                say(f"{part} {metric.title}: {metric.text(value)}")
+    if copies := result.get("test_copies"):
+        figure = metrics[0].text(result[f"test_{metrics[0].name}_with_copies"])
+        say(f"{copies} test images are exact copies of training images, and do not count")
+        say(f"test {metrics[0].title} with the copies: {figure}")
     say(f"run folder: {out}")
 
 
 def training_command(about: str, choosing: bool) -> Callable[..., None]:
     """`train`; or if `choosing`, `auto`, which has the same flags."""
 
-    @with_flags()
+    @with_flags(defaults=AUTO_DEFAULTS if choosing else None)
     def command(
         data: Data = None,
         out: Annotated[
@@ -53,6 +60,7 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
             int | None, typer.Option("--process_id", help="Several hosts: this one's, from 0.")
         ] = None,
         model_file: Annotated[Path | None, typer.Option("--model", help="Also save the model here.")] = None,
+        overwrite: Overwrite = False,
         train_set: Annotated[str | None, hidden("--train_set")] = None,
         log: Annotated[str | None, hidden("--log")] = None,
         screen_log_only: Annotated[bool, hidden("--screen_log_only")] = False,
@@ -66,50 +74,42 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
         devices = flags.get("devices") or (recorded_devices(out) if resume and not coordinator else None)
         configure_for(devices, coordinator, processes, process_id)
 
+        from simplenn_jax.cli.profile import show_profile
         from simplenn_jax.cli.progress import ProgressBar
         from simplenn_jax.compat.log import Log
         from simplenn_jax.data.load import SAMPLE
         from simplenn_jax.reports.profile import Profiler
-        from simplenn_jax.runs.auto import AutoRun, auto_job
-        from simplenn_jax.runs.job import job_from_flags, recorded_job
-        from simplenn_jax.runs.kept_run import recorded_config
-        from simplenn_jax.runs.run import Run
+        from simplenn_jax.runs.auto import run_auto
+        from simplenn_jax.runs.request import Request
+        from simplenn_jax.runs.train import run_train
         from simplenn_jax.store.files import CONFIG, fresh_name
         from simplenn_jax.store.tensorboard import TensorBoard
         from simplenn_jax.training.hosts import is_leader
 
-        recorded, out = recorded_config(out, resume), out or fresh_name()
-        if recorded:
-            run = Run(recorded_job(out, recorded, flags), recorded)
-        elif choosing:
-            job = auto_job(flags)
-            run = AutoRun(job, {"data": SAMPLE} | flags, tell if is_leader() else lambda line: None)
-            del job  # The loop has its own copy of the images.
-        else:
-            run = Run(job_from_flags(flags))
-        if model_file is not None:
-            with naming(model_file):
-                model_file.parent.mkdir(parents=True, exist_ok=True)
-        profiler = Profiler(run.loop) if profile else None
-        observers = [Log(tell), *([TensorBoard(out)] if tensorboard else [])] if is_leader() else []
+        if not resume:
+            out = out or fresh_name()
+            flags.setdefault("data", SAMPLE)
+        watchers = [Log(tell), ProgressBar(), *([TensorBoard(out)] if tensorboard else [])]
+        request = Request(
+            out, resume, watchers if is_leader() else [], model_file=model_file, overwrite=overwrite
+        )
+        profiler = Profiler()
         try:
-            with ProgressBar() as bar:
-                model = run.execute(out, resume, [*observers, *([profiler] if profiler else []), bar])
-        except KeyboardInterrupt:
-            if (out / CONFIG).exists():
-                tell(f"the run is saved; go on with: simplenn train --out {out} --resume")
-            raise
-        measured = profiler and profiler.profile()
-        if is_leader():
-            if model_file is not None:
-                model.save(model_file)
-            if measured:
-                from simplenn_jax.cli.profile import show_profile
-
-                show_profile(measured, out, quiet=as_json)
-            say_json(model.result | {"folder": str(out)}) if as_json else _report(
-                model.result, run.loop.solver.unit, out
+            model = (run_auto if choosing else run_train)(
+                flags, profiler.watching(request) if profile else request
             )
+        except KeyboardInterrupt:
+            if out and (out / CONFIG).exists():
+                tell(f"the run is saved; go on with: simplenn train --out {shlex.quote(str(out))} --resume")
+            raise
+        measured = profiler.profile() if profile else None
+        if out and is_leader():
+            if measured:
+                show_profile(measured, out, quiet=as_json)
+            if as_json:
+                say_json(model.result | {"folder": str(out)})
+            else:
+                _report(model, out)
         exit_if_failed(model.result)
 
     command.__doc__ = about

@@ -2,30 +2,39 @@
 
 from collections.abc import Callable
 
+from simplenn_jax.solvers.newton import NewtonCG
 from simplenn_jax.solvers.solver import Record
+from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
-from simplenn_jax.training.observers import Observer
+from simplenn_jax.training.watchers import Watcher
+
+# The log's name for each key of a record.
+_NEWTON = {"f": "f", "grad_norm": "|g|", "alpha": "alpha", "ratio": "ratio", "lambda": "lambda"}
+_NEWTON |= {"cg_steps": "#CG", "actred": "actred", "prered": "prered"}
+_OTHERS = {"f": "f", "lambda": "lambda", "seconds": "seconds"}
 
 
-class Log(Observer):
+class Log(Watcher):
     """With `matlab`, an epoch's line is simpleNN's; otherwise it gives the exact f and the time."""
 
     def __init__(self, write: Callable[[str], None], matlab: bool = False) -> None:
-        self._write, self._matlab = write, matlab
+        self._write = write
+        self._matlab = matlab
 
-    def begun(self, loop: Loop) -> None:
-        for line in loop.solver.first_lines(loop.state) if loop.steps == 0 else ():
-            self._write(line)
+    def _line(self, loop: Loop, record: Record) -> str:
+        names = {"batch_loss": "loss/batch_size"} if self._matlab else _OTHERS
+        names = _NEWTON if isinstance(loop.solver, NewtonCG) else names
+        validated = f"val_{loop.evaluation.task.metrics[0].name}"
+        names = names | {validated: validated.replace("accuracy", "acc")}
+        figures = (f"{name}: {record[key]:g}" for key, name in names.items() if record.get(key) is not None)
+        return f"{record['iteration']}-{loop.solver.unit.removesuffix('ation')} {' '.join(figures)}"
 
-    def recorded(self, loop: Loop, record: Record) -> None:
-        fields = loop.solver.logged(record)
-        if self._matlab and "batch_loss" in record:
-            fields = {"loss/batch_size": record["batch_loss"]}
-        if record["val_accuracy"] is not None:
-            fields["val_acc"] = record["val_accuracy"]
-        unit, figures = loop.solver.unit.removesuffix("ation"), (f"{k}: {v:g}" for k, v in fields.items())
-        self._write(f"{record['iteration']}-{unit} {' '.join(figures)}")
+    def seen(self, loop: Loop, now: Snapshot) -> None:
+        if now.record is not None:
+            self._write(self._line(loop, now.record))
+        elif isinstance(loop.solver, NewtonCG) and now.steps == 0:
+            self._write(f"initial f: {float(now.state.f):g}")
 
-    def ended(self, loop: Loop) -> None:
-        for line in loop.solver.last_lines(loop.logbook.history):
-            self._write(line)
+    def ended(self, loop: Loop, last: Snapshot) -> None:
+        if isinstance(loop.solver, NewtonCG):
+            self._write(f"total_#CG: {sum(record['cg_steps'] for record in last.logbook.history)}")

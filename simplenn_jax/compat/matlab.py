@@ -12,17 +12,24 @@ import numpy as np
 from simplenn_jax.base.errors import InputError, check_choice, notice, warn
 from simplenn_jax.base.trees import count
 from simplenn_jax.compat.log import Log
+from simplenn_jax.config.config import configured, known_flags
 from simplenn_jax.config.options import read_flags
 from simplenn_jax.data.images import clean_images
 from simplenn_jax.data.labels import class_indices, classes_of, clean_labels
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.models.network.network import Network, param_shapes
-from simplenn_jax.runs.prepare import seeded_start
-from simplenn_jax.runs.start import check_outputs
+from simplenn_jax.runs.request import Request
+from simplenn_jax.runs.stages.minimise import minimise
+from simplenn_jax.runs.stages.opening import opened
+from simplenn_jax.runs.stages.resolve import Problem
 from simplenn_jax.store.networks import read_config
-from simplenn_jax.trained.model import Model, load_model, scores_in_chunks
-from simplenn_jax.training.build import build_loop
-from simplenn_jax.training.settings import Settings, setting_flags
+from simplenn_jax.tasks.classification import Classification
+from simplenn_jax.trained.model import Model, load_model
+from simplenn_jax.trained.outputs import outputs_in_blocks
+from simplenn_jax.trained.start import check_outputs, run_key, seeded_params
+from simplenn_jax.training.build import build_loop, objective_for
+from simplenn_jax.training.peak import Workload
+from simplenn_jax.training.plan import planned
 
 _SOLVERS = {"1": "newton", "2": "sgd", "3": "adam"}
 _TRAIN_OPTIONS = "s ftype gpu_use C GNsize iter_max xi CGmax lambda drop boost eta Jacobian bsize"
@@ -82,8 +89,8 @@ def cnn_train(
     seed = secrets.randbelow(2**31) if seed is None else seed
     flags = _simplenn_defaults(_SOLVERS[kind], len(clean_labels(y))) | given
     flags |= {"solver": _SOLVERS[kind], "seed": seed, "float64": ftype == "1"}
-    settings = Settings().with_flags(read_flags(flags, setting_flags()))
-    net, dtype = read_config(config_file), settings.dtype
+    config = configured(read_flags(flags, known_flags()))
+    net, dtype = read_config(config_file), np.dtype(config.hardware.dtype)
     check_room([count(param_shapes(net))], dtype.itemsize, "the network")
     x, labels = _images(y, Z, net, dtype)
     classes, val = classes_of(labels), None
@@ -91,18 +98,13 @@ def cnn_train(
     if y_v is not None and np.size(y_v) and Z_v is not None:
         x_v, labels_v = _images(y_v, Z_v, net, dtype)
         val = x_v, class_indices(labels_v, classes, "validation")
-    log = Log(print, matlab=True)
     with jax.enable_x64(dtype == np.float64):
+        plan = planned(config, net, param_shapes(net, dtype), Workload.of(x, val and val[0]))
+        start = seeded_params(seed, net, dtype), run_key(seed)
         data = x, class_indices(labels, classes, "training")
-        loop = build_loop(
-            settings,
-            settings.objective(net),
-            param_shapes(net, dtype),
-            lambda: seeded_start(seed, net, dtype),
-            data,
-            val,
-        )
-        fit = loop.finish(loop.run([log]), [log])
+        loop = build_loop(plan, objective_for(config, net), Classification(classes), start, data, val)
+        with opened(Problem(loop, {}), Request(watchers=[Log(print, matlab=True)])) as keeper:
+            fit = minimise(keeper).fit()
     if fit.status.failed:
         warn(fit.status.message)
     model = Model(net, jax.device_get(fit.params), classes, reading={"pixel_order": "column"})
@@ -116,7 +118,8 @@ def cnn_predict(
 ) -> tuple[np.ndarray, float]:
     """The predicted labels, and the accuracy from 0 to 1. `model` may be a file."""
     model = model if isinstance(model, Model) else load_model(model)
-    bsize = read_flags(parse_options(options, "bsize"), setting_flags()).get("bsize")
+    bsize = read_flags(parse_options(options, "bsize"), known_flags()).get("bsize")
     x, labels = _images(y, Z, model.net, jax.tree.leaves(model.params)[0].dtype)
-    predicted = model.labels[scores_in_chunks(model.net, model.params, x, None, bsize).argmax(1)]
+    z = np.concatenate(list(outputs_in_blocks(model.net, model.params, x, None, bsize)))
+    predicted = model.labels[z.argmax(1)]
     return predicted, float(np.mean(predicted == labels))

@@ -1,4 +1,4 @@
-"""How an option is declared, and how its value is read from text. Nothing here imports JAX."""
+"""How an option is declared, and how its value is read from text."""
 
 import dataclasses
 import functools
@@ -9,32 +9,55 @@ from typing import Any, NamedTuple
 
 from simplenn_jax.base.errors import InputError, check_choice
 
-KINDS = {
+
+class Several(NamedTuple):
+    """The kind of an option with a value of type `each` for each of `names`; or without names, any number."""
+
+    each: type
+    names: tuple[str, ...] = ()
+
+
+SHAPE = Several(int, ("H", "W", "C"))
+SIZE = Several(int, ("H", "W"))
+TEXTS = Several(str)
+Kind = type | Several
+_KINDS: dict[Any, str] = {
     int: "a whole number",
     float: "a number",
     bool: "true or false",
-    tuple: "H W C",
-    list: "H W",
     str: "text",
+    tuple: "a list",
+    SHAPE: "H W C",
+    SIZE: "H W",
+    TEXTS: "text, or a list of texts",
 }
 
 
 class Flag(NamedTuple):
-    """`kind` is one of `KINDS`. `field` is the dataclass field that holds the value, if one does."""
-
-    kind: type
+    kind: Kind
     help: str
-    field: str = ""
+    default: str  # In words, for the help. It is empty for a flag that is off unless it is given.
+    field: str  # The dataclass field that holds the value.
 
 
 def option(
-    default: Any, help: str, *, flag: str | None = None, kind: type | None = None, **field: Any
+    default: Any,
+    help: str,
+    *,
+    flag: str | None = None,
+    kind: Kind | None = None,
+    shown: str | None = None,
+    **field: Any,
 ) -> Any:
     """A dataclass field that is also a flag, a keyword of `train`, a key of a sweep and a recorded setting.
 
     The flag has the field's name and the first type of its annotation, unless `flag` and `kind` differ.
+    The help gives the default, or the words `shown` in its place.
     """
-    return dataclasses.field(default=default, metadata={"help": help, "flag": flag, "kind": kind}, **field)
+    if shown is None:
+        shown = "" if default is None or default is False else str(default).removesuffix(".0")
+    about = {"help": help, "flag": flag, "kind": kind, "shown": shown}
+    return dataclasses.field(default=default, metadata=about, **field)
 
 
 @functools.cache
@@ -44,8 +67,9 @@ def flags_declared(cls: type) -> dict[str, Flag]:
     for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
         about = field.metadata
         kind = about.get("kind") or (*typing.get_args(types[field.name]), types[field.name])[0]
-        if kind in KINDS:
-            flags[about.get("flag") or field.name] = Flag(kind, about.get("help", ""), field.name)
+        if kind in _KINDS:
+            flag = Flag(kind, about.get("help", ""), about.get("shown", ""), field.name)
+            flags[about.get("flag") or field.name] = flag
     return flags
 
 
@@ -56,12 +80,6 @@ def flag_values(holder: Any) -> dict[str, Any]:
         value = vars(holder)[flag.field]
         values[name] = int(value) if flag.kind is int and isinstance(value, bool) else for_json(value)
     return values
-
-
-def flag_defaults(cls: type) -> dict[str, Any]:
-    """The default of each option that has one."""
-    flags = flags_declared(cls).items()
-    return {name: for_json(getattr(cls, flag.field)) for name, flag in flags if hasattr(cls, flag.field)}
 
 
 def with_values(holder: Any, flags: Mapping[str, Any]) -> Any:
@@ -82,11 +100,14 @@ def _whole(value: Any) -> int:
     return int(parse_number(value))
 
 
-def _convert(kind: type, value: Any) -> Any:
-    if kind in (tuple, list):
-        if isinstance(value, str) or len(value) != len(KINDS[kind].split()):
+def _convert(kind: Kind, value: Any) -> Any:
+    if isinstance(kind, Several):
+        values = value if isinstance(value, list | tuple) else [value]
+        if kind.names and len(values) != len(kind.names):
             raise ValueError(value)
-        return tuple(map(_whole, value))
+        return tuple(_convert(kind.each, each) for each in values)
+    if kind is tuple:
+        return tuple(value)
     if kind is bool:
         return {True: True, False: False}[value]
     if isinstance(value, list | dict):
@@ -107,7 +128,7 @@ def read_flags(given: Mapping[str, Any], known: Mapping[str, Flag]) -> dict[str,
             if value is not None:
                 flags[name] = _convert(kind, value)
         except (ValueError, TypeError, KeyError, ZeroDivisionError):
-            raise InputError(f"{name} must be {KINDS[kind]}, not {value!r}") from None
+            raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}") from None
     return flags
 
 

@@ -10,7 +10,8 @@ from jax import Array
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.errors import check_choice
 from simplenn_jax.base.trees import PyTree
-from simplenn_jax.curvature.products import PRODUCTS, GaussNewton, build, multiply
+from simplenn_jax.config.solvers import PRODUCTS
+from simplenn_jax.curvature.products import GaussNewton, build, multiply
 from simplenn_jax.objective.api import on_arrays
 from simplenn_jax.objective.objective import Objective
 

@@ -39,7 +39,7 @@ def _curvature(objective: Objective, params: PyTree, data: Examples, key: Array)
     found = factors.estimate(objective, params, data, key, None, exact=exact, widest=_WIDEST)
     return (
         factors.decompose(data.execution.mesh, found),
-        score(objective, params, data)[0],
+        score(objective, params, data, lambda z: None).loss,
         dot(weights, weights),
     )
 
@@ -187,7 +187,7 @@ def posterior_over(
     targets, loss = data.total * math.prod(shape), float(loss) * data.total
     variance = None if objective.loss != "mse" else 0.5 if noise in (None, "estimate") else float(noise)
     found = Posterior(
-        float(objective.C),
+        float(C),
         variance,
         objective,
         params,

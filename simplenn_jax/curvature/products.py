@@ -15,8 +15,6 @@ from simplenn_jax.objective.examples import Examples, in_groups
 from simplenn_jax.objective.losses import hessian_product
 from simplenn_jax.objective.objective import Objective, loss_of, model_of, preparation
 
-PRODUCTS = ("stored", "linearised", "recomputed")
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

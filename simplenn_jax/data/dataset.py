@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +67,17 @@ class Dataset:
 
     def split(self, share: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """The rest, and a held-out `share` of each class. Every class keeps an instance in the rest."""
-        check_real("the held-out share", share, "(0, 1)")
-        held = held_out_rows(required_labels(self), share, seed)
-        if not held.any():
-            raise InputError(f"a share of {share} of {len(self)} images holds out none; raise it")
+        held = checked_split(self, share, seed, held_out_rows)
         return self[~held], self[held]
+
+
+def checked_split(data: Dataset, share: float, seed: int, rule: Callable[..., np.ndarray]) -> np.ndarray:
+    """The mask that a `rule` like `held_out_rows` gives, or a refusal."""
+    check_real("the held-out share", share, "(0, 1)")
+    held = rule(required_labels(data), share, seed)
+    if not held.any():
+        raise InputError(f"a share of {share} of {len(data)} images holds out none; raise it")
+    return held
 
 
 def held_out_rows(labels: np.ndarray, share: float, seed: int) -> np.ndarray:

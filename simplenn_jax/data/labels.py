@@ -50,8 +50,8 @@ def classes_of(labels: np.ndarray) -> np.ndarray:
     return classes
 
 
-def class_indices(labels: np.ndarray, classes: np.ndarray, part: str) -> np.ndarray:
-    """Each label's place among `classes`, or -1, with a warning, for one that is not there."""
+def places_among(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each label's place among `classes`, or -1 for one that is not there."""
     as_text = "U" in (labels.dtype.kind, classes.dtype.kind)
 
     def key(label: Any) -> Any:
@@ -63,7 +63,13 @@ def class_indices(labels: np.ndarray, classes: np.ndarray, part: str) -> np.ndar
     }
     present, inverse = np.unique(labels, return_inverse=True)
     found = np.array([place.get(c, place.get(key(c), -1)) for c in present.tolist()], np.int32)
-    if (found < 0).any():
-        unknown = ", ".join(map(repr, present[found < 0][:10].tolist()))
-        warn(f"the {part} data has labels that training lacks, and they count as wrong: {unknown}")
     return found[inverse]
+
+
+def class_indices(labels: np.ndarray, classes: np.ndarray, part: str) -> np.ndarray:
+    """`places_among`, with a warning of unknown labels."""
+    found = places_among(labels, classes)
+    if (found < 0).any():
+        unknown = ", ".join(map(repr, np.unique(labels[found < 0])[:10].tolist()))
+        warn(f"the {part} data has labels that training lacks, and they count as wrong: {unknown}")
+    return found

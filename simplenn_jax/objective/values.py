@@ -1,6 +1,7 @@
 """f, its gradient, and the model's outputs."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -101,24 +102,23 @@ def value_and_gradient(
 
 
 class Score(NamedTuple):
-    """Means over the instances, in prediction. Class -1 is always wrong."""
+    """In prediction."""
 
-    loss: Array
-    squared_loss: Array
-    right: Array | None  # By class, the share of all instances that are in it and right.
-    shares: Array | None  # By class, the share of all instances that are in it.
+    loss: Array  # The mean over the instances.
+    squared_loss: Array  # The mean of its square.
+    rows: tuple[Array, Array, Array] | None  # Decisions, targets and whether each counts, by chunk.
 
 
-def score(objective: Objective, params: PyTree, data: Examples) -> Score:
-    def work(prepared: PyTree, chunk: Chunk) -> tuple[Score, None]:
+def score(objective: Objective, params: PyTree, data: Examples, decide: Callable[[Array], Any]) -> Score:
+    """`decide` maps a batch of outputs to what should be kept of them, or to None."""
+
+    def work(prepared: PyTree, chunk: Chunk) -> tuple[PyTree, PyTree]:
         z = predicted(objective, prepared, chunk.x)
-        right = shares = None
-        if jnp.issubdtype(chunk.y.dtype, jnp.integer) and chunk.y.ndim == 1 and z.ndim == 2:
-            members = chunk.weighted(jax.nn.one_hot(chunk.y, z.shape[1], dtype=z.dtype))
-            right = (members * jax.nn.one_hot(z.argmax(-1), z.shape[1], dtype=z.dtype)).sum(0)
-            shares = members.sum(0)
         losses = chunk.weighted(jax.vmap(loss_of(objective))(z, chunk.y))
-        return Score(losses.sum(), (losses**2).sum(), right, shares), None
+        decisions = decide(z)
+        kept = None if decisions is None else (decisions, chunk.y, chunk.weight > 0)
+        return (losses.sum(), (losses**2).sum()), kept
 
     with jax.named_scope("predict"):
-        return over_chunks(objective, work, preparation(objective)(params), data)[0]
+        (loss, squared_loss), rows = over_chunks(objective, work, preparation(objective)(params), data)
+        return Score(loss, squared_loss, rows)

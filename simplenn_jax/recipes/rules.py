@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import jax
 
 from simplenn_jax.base.trees import Shape
+from simplenn_jax.config.auto_defaults import DEFAULT_SECONDS
+from simplenn_jax.config.solvers import as_solver
 from simplenn_jax.data.dataset import Dataset, required_labels
 from simplenn_jax.models.network.layer import with_shapes
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.swift import SIZES, swift
 from simplenn_jax.recipes.speed import Speed
 from simplenn_jax.recipes.symmetry import mirroring_suits
-from simplenn_jax.solvers.solver import as_solver
 
-DEFAULT_SECONDS = 60.0
 # docs/auto.md gives the reason for each of these.
 _EFFICIENCY, _LEAST_GAIN = 0.5, 0.7
 _LEAST_IMAGES = dict(zip(SIZES, (0, 15_000, 45_000, 130_000, 400_000, 1_200_000, 3_600_000), strict=True))
@@ -120,12 +120,13 @@ def training_rules(
     yield Choice("channel_mean", True, "a mean image would move with each flip and shift")
     yield Choice("f_sample", _F_SAMPLE, "the exact f would take a third of each epoch")
 
-    devices, (share, group) = device_count(values), (32, 16) if jax.default_backend() == "cpu" else (512, 512)
+    devices = device_count(values)
+    share, group = (32, 16) if jax.default_backend() == "cpu" else (512, 32)
     batch = min(max(128, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
     if values["solver"] == "fast-newton":
         yield Choice("first_batch", batch, "enough to keep the devices busy, with several steps per epoch")
         batch = values["first_batch"]
-    yield Choice("group", min(max(batch // devices, 8), group), "one device's chunk shares its statistics")
+    yield Choice("group", min(max(batch // devices, 8), group), "so many images give sound statistics")
 
     if net is None:
         yield size_for(data, classes, gflop)

@@ -1,4 +1,4 @@
-"""Whether mirrored images would be good training data, judged by nearest neighbours."""
+"""Whether mirrored images would be good training data, judged by nearest neighbours and then by a probe."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from simplenn_jax.base.mapped import gathered
 from simplenn_jax.data.dataset import some_rows
+from simplenn_jax.recipes.probe import mirrored_scores, swapped_pair
 
 _SAMPLE, _SIDE = 1500, 16
 
@@ -25,8 +26,8 @@ def _features(images: np.ndarray) -> np.ndarray:
     return x / np.maximum(np.sqrt((x**2).sum((1, 2, 3), keepdims=True)), 1e-30)
 
 
-def mirroring_suits(images: np.ndarray, labels: np.ndarray) -> tuple[bool, str]:
-    """The answer and its reason. It is yes if mirror images are as near to their class as the originals."""
+def _harm_to_neighbours(images: np.ndarray, labels: np.ndarray) -> str | None:
+    """How it shows that mirror images are less near to their class than the originals, if it does."""
     rows = some_rows(len(images), _SAMPLE)
     x = np.concatenate(
         [_features(gathered(images, part)) for part in np.array_split(rows, -(-len(rows) // 64))]
@@ -40,11 +41,24 @@ def mirroring_suits(images: np.ndarray, labels: np.ndarray) -> tuple[bool, str]:
     lost, gained = int((right[0] & ~right[1]).sum()), int((right[1] & ~right[0]).sum())
     if lost - gained > max(2.5 * math.sqrt(lost + gained), 0.05 * right[0].sum()):
         shares = f"{right[0].mean():.0%} to {right[1].mean():.0%}"
-        return False, f"mirroring lowers the nearest neighbour's accuracy from {shares}"
+        return f"mirroring lowers the nearest neighbour's accuracy from {shares}"
     farther = float(np.sign(nearness[0] - nearness[1]).mean())
     if farther > max(0.15, 3 / math.sqrt(n)):
-        return False, f"{(1 + farther) / 2:.0%} of the images are less like the others once mirrored"
+        return f"{(1 + farther) / 2:.0%} of the images are less like the others once mirrored"
     chance = float((np.unique(labels, return_counts=True)[1] ** 2).sum()) / n**2
     if images.shape[3] < 3 and right[0].mean() < chance + 2 * math.sqrt(chance / n):
-        return False, "nothing shows that these grey images keep their class when mirrored"
-    return True, "mirror images are as near to their class as the originals"
+        return "nothing shows that these grey images keep their class when mirrored"
+    return None
+
+
+def mirroring_suits(images: np.ndarray, labels: np.ndarray) -> tuple[bool, str]:
+    """The answer and its reason."""
+    if harm := _harm_to_neighbours(images, labels):
+        return False, harm
+    classes, targets = np.unique(labels, return_inverse=True)
+    if pair := swapped_pair(*mirrored_scores(images, targets.astype(np.int32))):
+        return (
+            False,
+            f"a small network takes mirror images of class {classes[pair[0]]} for {classes[pair[1]]}",
+        )
+    return True, "mirror images keep their class, for nearest neighbours and for a small network"

@@ -1,4 +1,4 @@
-"""What was understood of a data set, and how a model does on one."""
+"""What was understood of a data set."""
 
 import math
 import os
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from simplenn_jax.base.written import Kind
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.preprocessing import default_scale, value_range
-from simplenn_jax.store.curves import literal, new_figure, save_figure
+from simplenn_jax.store.figures import literal, new_figure, save_figure
 
 _SHEET_CLASSES, _SHEET_COLUMNS = 20, 10
 
@@ -48,13 +49,4 @@ def draw_sheet(data: Dataset, path: str | os.PathLike[str]) -> None:
     panels[0, 0].imshow(sheet, interpolation="nearest")
     panels[0, 0].set_yticks((np.arange(len(rows)) + 0.5) * height, list(map(literal, rows)))
     panels[0, 0].set_xticks([])
-    save_figure(figure, path)
-
-
-def by_class(labels: np.ndarray, predicted: np.ndarray, indices: np.ndarray) -> dict[str, Any]:
-    """Accuracy by class, and the confusion matrix with a row for each true class. Index -1 is left out."""
-    confusion = np.zeros((len(labels), len(labels)), int)
-    np.add.at(confusion, (indices[indices >= 0], predicted[indices >= 0]), 1)
-    rows = zip(labels.tolist(), confusion.sum(1).tolist(), confusion.diagonal().tolist(), strict=True)
-    classes = [{"label": label, "count": n, "accuracy": right / n if n else None} for label, n, right in rows]
-    return {"classes": classes, "confusion": confusion.tolist()}
+    save_figure(figure, path, Kind.SHEET)

@@ -6,20 +6,22 @@ import jax
 import numpy as np
 
 from simplenn_jax.base.errors import check_int
+from simplenn_jax.config.config import Config, configured, keyword_flags
 from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.reports.layer_memory import account
-from simplenn_jax.runs.prepare import twin_instances
+from simplenn_jax.runs.stages.unseen import twin_instances
 from simplenn_jax.solvers.solver import Solver
 from simplenn_jax.training.peak import Workload
 from simplenn_jax.training.plan import best_plan, budget_of, candidates, shortfall
-from simplenn_jax.training.settings import Settings, keyword_settings
 
 
-def report_for(net: Network, settings: Settings, work: Workload) -> dict[str, Any]:
-    budget = budget_of(settings.memory)
-    with jax.enable_x64(settings.float64):
-        plan = best_plan(candidates(settings, net, param_shapes(net, settings.dtype), work), budget)
-    chosen, accounting = plan.settings.flags(), account(net, plan.settings.chunk, settings.dtype, work.dtype)
+def report_for(net: Network, config: Config, work: Workload) -> dict[str, Any]:
+    budget, dtype = budget_of(config.hardware.memory), np.dtype(config.hardware.dtype)
+    with jax.enable_x64(config.hardware.float64):
+        plans = candidates(config, net.in_groups(config.learning.group), param_shapes(net, dtype), work)
+    plan = best_plan(plans, budget)
+    chosen = plan.config.settings()
+    accounting = account(net, chosen["chunk"], dtype, work.dtype)
     return {
         **accounting._asdict(),
         "layers": [row._asdict() for row in accounting.layers],
@@ -33,10 +35,10 @@ def report_for(net: Network, settings: Settings, work: Workload) -> dict[str, An
     }
 
 
-def assumed_workload(net: Network, settings: Settings, instances: int, validated: bool = False) -> Workload:
+def assumed_workload(net: Network, config: Config, instances: int, validated: bool = False) -> Workload:
     """For a report without data."""
     check_int("instances", instances)
-    twin = 0 if validated else twin_instances(settings, instances)
+    twin = 0 if validated else twin_instances(config, instances)
     return Workload(instances, net.input_shape, np.dtype(np.uint8), twin=twin)
 
 
@@ -47,5 +49,5 @@ def memory_report(
 
     It allocates no network and needs no data. A run that cannot fit is reported with `fits` False.
     """
-    settings = keyword_settings(solver, options)
-    return report_for(net, settings, assumed_workload(net, settings, instances))
+    config = configured(keyword_flags(options, solver=solver))
+    return report_for(net, config, assumed_workload(net, config, instances))

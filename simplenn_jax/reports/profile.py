@@ -12,17 +12,18 @@ import jax
 import jinja2
 
 from simplenn_jax.base.trees import dtype_of
+from simplenn_jax.config.config import Config, Flags, keyword_flags
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.reports.call_graph import UNATTRIBUTED, Measured, call_stack, functions
 from simplenn_jax.reports.hlo import Operation, read_operations
 from simplenn_jax.reports.trace import read_trace, traced
-from simplenn_jax.runs.job import Job, make_job
-from simplenn_jax.runs.run import Run
+from simplenn_jax.runs.request import Request
+from simplenn_jax.runs.train import run_train
 from simplenn_jax.store.storage import write_atomically
+from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.machine_rate import matrix_product_rate
-from simplenn_jax.training.observers import Observer, Timer
-from simplenn_jax.training.settings import keyword_settings
+from simplenn_jax.training.watchers import Watcher
 
 MOST_SPANS = 50_000
 
@@ -47,27 +48,31 @@ class Profile:
         write_atomically(Path(folder, "profile.trace.json.gz"), gzip.compress(trace, 1))
 
 
-class Profiler(Observer):
-    """Traces every program that a loop times. Each trace is reduced at once, so memory does not pile up."""
+class Profiler(Watcher):
+    """As a run's timer, it traces each program. A trace is reduced at once, so memory does not pile up."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-        self._devices = len(loop.mesh.local_devices)
+    def __init__(self) -> None:
         self._operations: dict[Any, dict[str, Operation]] = {}
         self._seconds: dict[tuple[Any, str], float] = collections.defaultdict(float)
         self._counts: dict[tuple[Any, str], int] = collections.Counter()
         self._events: list[dict[str, Any]] = []
         self._threads: dict[str, int] = {}
-        self._clock, self._first = 0.0, None
+        self._clock = 0.0
 
-    def around(self, timer: Timer) -> Timer:
-        return self._execute
+    def watching(self, request: Request) -> Request:
+        return dataclasses.replace(request, watchers=[*request.watchers, self], timer=self._timed)
 
-    def _execute(self, program: Any, *args: Any) -> tuple[Any, float]:
+    def compiled(self, loop: Loop, first: Snapshot, seconds: float) -> None:
+        self._loop = loop
+        self._devices = len(loop.data.execution.mesh.local_devices)
+        self._earlier = len(first.logbook.history)
+
+    def ended(self, loop: Loop, last: Snapshot) -> None:
+        self._history = last.logbook.history[self._earlier :]
+
+    def _timed(self, program: Any, *args: Any) -> tuple[Any, float]:
         if program not in self._operations:
             self._operations[program] = read_operations(program.as_text())
-        if self._first is None:
-            self._first = len(self._loop.logbook.history)
         operations = self._operations[program]
         result, seconds, data = traced(program, *args)
         timed = {name for name, operation in operations.items() if not operation.container}
@@ -89,14 +94,14 @@ class Profiler(Observer):
         return result, seconds
 
     def profile(self) -> Profile:
-        loop = self._loop
+        loop, mesh = self._loop, self._loop.data.execution.mesh
         measured = [
             Measured(self._operations[program][name], self._seconds[program, name], count)
             for (program, name), count in self._counts.items()
         ]
-        history, dtype = loop.logbook.history[self._first or 0 :], dtype_of(loop.logbook.best)
+        history, dtype = self._history, dtype_of(loop.params)
         with jax.enable_x64(dtype.itemsize == 8):
-            limit = matrix_product_rate(loop.mesh, dtype) * self._devices / loop.mesh.size
+            limit = matrix_product_rate(mesh, dtype) * self._devices / mesh.size
         summary = {
             "seconds": self._clock,
             "solver": loop.solver.name,
@@ -109,16 +114,18 @@ class Profiler(Observer):
         return Profile(summary, self._events)
 
 
-def shortened(job: Job) -> Job:
+def shortened(given: Flags) -> Flags:
     """Without a limit of its own, a profile takes three iterations or one epoch."""
-    if job.settings.given_limit is not None or job.settings.time_max is not None:
-        return job
-    return job.with_flags(steps=3 if job.settings.solver.unit == "iteration" else 1)
+    config = Config().with_flags(**given)
+    if config.given_limit is not None or config.limits.time_max or config.limits.step_max:
+        return given
+    return {**given, "steps": 3 if config.solver.unit == "iteration" else 1}
 
 
 def profile(data: Dataset, net: Any = None, solver: Any = "newton", **options: Any) -> Profile:
     """Train briefly, with the arguments and `options` of `train`, and measure where the time goes."""
-    run = Run(shortened(make_job(data, net, keyword_settings(solver, options))))
-    profiler = Profiler(run.loop)
-    run.execute(observers=[profiler])
+    profiler = Profiler()
+    run_train(
+        shortened(keyword_flags(options, data=data, net=net, solver=solver)), profiler.watching(Request())
+    )
     return profiler.profile()

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxlib import _profiler  # pyright: ignore[reportAttributeAccessIssue]
 
-from simplenn_jax.training.observers import run_timed
+from simplenn_jax.training.loop import run_timed
 
 
 class Span(NamedTuple):

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,23 @@ from jax import Array
 
 from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.base.mapped import blocks
-from simplenn_jax.base.trees import PyTree, by_path, dtype_of
+from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.config.config import configured, keyword_flags
 from simplenn_jax.config.options import for_json
-from simplenn_jax.objective.objective import C_of, Objective, as_weights, checked
-from simplenn_jax.runs.kept_run import KeptRun, recorded_config
+from simplenn_jax.objective.objective import C_of, Objective, as_weights, checked, model_of
+from simplenn_jax.runs.request import Request
+from simplenn_jax.runs.stages.minimise import minimise
+from simplenn_jax.runs.stages.opening import opened
+from simplenn_jax.runs.stages.resolve import Problem
 from simplenn_jax.solvers.solver import Record, Solver
-from simplenn_jax.store import files
 from simplenn_jax.store.fingerprint import describe_arrays, fingerprint
-from simplenn_jax.store.record import describe_loop, with_recorded_choices
-from simplenn_jax.store.storage import pack, write_atomically
+from simplenn_jax.tasks.classification import Classification
+from simplenn_jax.tasks.task import Task, Unlabelled
 from simplenn_jax.training.build import Arrays, build_loop
-from simplenn_jax.training.loop import Fit, Loop
-from simplenn_jax.training.observers import Callback
-from simplenn_jax.training.settings import keyword_settings
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.peak import Workload
+from simplenn_jax.training.plan import planned
+from simplenn_jax.training.verdict import Fit
 
 
 def _checked(
@@ -42,25 +45,27 @@ def _checked(
     return objective, (x, y)
 
 
-class _ArrayRun(KeptRun):
-    def save_best(self, folder: Path) -> None:
-        write_atomically(
-            folder / files.PARAMS, pack("set of weights", by_path({"params": self.loop.logbook.best}), {})
-        )
+def _task(objective: Objective, params: PyTree, x: np.ndarray, y: np.ndarray) -> Task:
+    """Under a loss of one's own, whole numbers are classes only if each names one of several outputs."""
+    shape = model_of(objective).output_shape(params, x)
+    if y.dtype.kind in "iu" and y.ndim == len(shape) == 1 and max(y.max(), 1) < shape[0]:
+        return Classification(np.arange(shape[0]), balance=objective.class_weights is not None)
+    return Unlabelled(np.arange(0))
 
 
-def _described(loop: Loop, key: Array, training: Arrays, val: Arrays | None) -> dict[str, Any]:
-    """config.json. The objective and the key stand in for the settings of `train` that would make them."""
-    objective, parts = loop.objective, {"data": training, "val": val, "test": None}
-    data = {name: part and describe_arrays(*part) for name, part in parts.items()}
-    problem = fingerprint(objective, loop.logbook.best, key, *training)
-    config = describe_loop(loop, network=None, data=data, initial_sha256=None, problem=problem)
-    own = {
+def _description(loop: Loop, key: Array, training: Arrays, val: Arrays | None) -> dict[str, Any]:
+    """For config.json. The objective and the key stand in for the settings that would make them."""
+    objective = loop.objective
+    settings = {
         name: for_json(getattr(objective, name)) for name in ("C", "smoothing", "group", "mirror", "bfloat16")
     }
-    own |= {"loss": "own" if callable(objective.loss) else objective.loss, "seed": None}
-    return config | {
-        "settings": config["settings"] | own | {"float64": dtype_of(loop.logbook.best).itemsize == 8}
+    settings["loss"] = "own" if callable(objective.loss) else objective.loss
+    return {
+        "settings": settings | {"seed": None, "float64": dtype_of(loop.params).itemsize == 8},
+        "network": None,
+        "data": {"data": describe_arrays(*training), "val": val and describe_arrays(*val), "test": None},
+        "initial_sha256": None,
+        "problem": fingerprint(objective, loop.solver, loop.params, key, *training),
     }
 
 
@@ -96,23 +101,30 @@ def fit(
         resume: Go on from the checkpoint in `out`, if it has one. All else but the limits must be as it was.
         keep: "best" returns the weights that validated best, however small their lead.
     """
-    execution = {"chunk": objective.bsize, "devices": objective.devices, "low_memory": objective.low_memory}
-    folder = None if out is None else Path(out)
-    recorded, params = recorded_config(folder, resume), as_weights(params)
-    keep = keep or (recorded["settings"]["keep"] if recorded else "last")
+    request = Request.from_python(out, resume, callback)
+    recorded = request.recorded({"data": x})
+    execution = {
+        "chunk": objective.bsize,
+        "devices": objective.devices,
+        "low_memory": objective.low_memory or None,
+    }
     limits = {"steps": steps, "time_max": time_max, "memory": memory}
-    settings = keyword_settings(solver, {"keep": keep, **limits, **execution})
+    given = keyword_flags(limits, solver=solver, keep=keep, **execution)
+    # The objective holds the loss, which may be a function.
+    config = configured(given, recorded and recorded.record["settings"] | {"loss": None})
+
+    params = as_weights(params)
     objective, training = _checked(objective, params, x, y)
     if objective.C is None:
-        C = float(recorded["settings"]["C"]) if recorded else C_of(objective, training[1], len(training[1]))
+        C = config.learning.C or C_of(objective, training[1], len(training[1]))
         objective = dataclasses.replace(objective, C=C)
     if val is not None:
         with naming("val"):
             _, val = _checked(objective, params, *val)
-    loop = build_loop(
-        with_recorded_choices(settings, recorded), objective, params, lambda: (params, key), training, val
-    )
-    observers = [Callback(callback)] if callback else []
-    if folder is None:
-        return loop.finish(loop.run(observers), observers)
-    return _ArrayRun(loop, _described(loop, key, training, val), recorded).complete(folder, resume, observers)
+    plan = planned(config, model_of(objective), params, Workload.of(training[0], val and val[0]))
+    loop = build_loop(plan, objective, _task(objective, params, *training), (params, key), training, val)
+    problem = Problem(loop, _description(loop, key, training, val) if request.out else {})
+    with opened(problem, request, recorded) as keeper:
+        outcome = minimise(keeper)
+        keeper.conclude(outcome)
+    return outcome.fit()

@@ -1,19 +1,27 @@
 """Repeating a run from its folder."""
 
-import math
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+
 from simplenn_jax.base.errors import InputError
+from simplenn_jax.config.config import Flags, keyword_flags
 from simplenn_jax.data.dataset import Dataset
-from simplenn_jax.runs.job import recorded_job
-from simplenn_jax.runs.run import Run
+from simplenn_jax.runs.request import Request
+from simplenn_jax.runs.stages.minimise import minimise
+from simplenn_jax.runs.stages.opening import opened
+from simplenn_jax.runs.stages.resolve import resolve
+from simplenn_jax.runs.stages.resume import resumed
 from simplenn_jax.solvers.solver import Record
-from simplenn_jax.store import files
-from simplenn_jax.store.record import changes_of_machine, changes_of_run, read_record
-from simplenn_jax.training.observers import Callback, Observer
+from simplenn_jax.solvers.status import Status
+from simplenn_jax.store import files, migrations
+from simplenn_jax.store.record import changes_of_machine, changes_of_run, describe_run, recorded_run
+from simplenn_jax.trained.model import params_sha256
+from simplenn_jax.training.watchers import Callback, Watcher
 
 
 class Reproduction(NamedTuple):
@@ -24,19 +32,15 @@ class Reproduction(NamedTuple):
     changes: list[str]
 
 
-def repeat(
-    folder: Path, flags: dict[str, str], observers: Sequence[Observer], **given: Dataset | None
-) -> Reproduction:
-    config, result = (read_record(folder, name) for name in (files.CONFIG, files.RESULT))
-    if config is None:
-        raise InputError(f"{folder}: it has no {files.CONFIG}, so it is not a run folder")
-    if result is None or result["status"] in ("interrupted", "failed", "out_of_memory"):
+def repeat(folder: Path, moved: Flags, watchers: Sequence[Watcher] = ()) -> Reproduction:
+    """`moved` gives the parts of the data that are not where the run found them."""
+    recorded, result = recorded_run(folder), files.read_if_there(folder, files.RESULT)
+    if result is None or Status(result["status"]).is_unfinished:
         raise InputError(f"{folder}: the run has not finished; complete it with --resume first")
-    history = files.read_metrics(folder)
-    run = Run(recorded_job(folder, config, flags, **given).with_flags(time_max=None, calibrate=False), config)
     # The clock never repeats, so a run that was stopped early goes to its recorded step.
-    early = result["status"] in ("time_limit", "stopped")
-    differing: list[int] = []
+    limit = {"step_max": result["steps"]} if result["status"] in (Status.TIME_LIMIT, Status.STOPPED) else {}
+    config, inputs = resumed({**moved, **limit, "time_max": None}, recorded, any_data=True)
+    history, differing = files.read_metrics(folder), []
 
     def differs(record: Record) -> bool:
         old = history[record["iteration"] - 1 :][:1]
@@ -44,15 +48,21 @@ def repeat(
             differing.append(record["iteration"])
         return bool(differing)
 
-    model = run.execute(
-        observers=[*observers, Callback(differs)], last_step=result["steps"] if early else math.inf
+    with jax.enable_x64(config.hardware.float64):
+        problem = resolve(dataclasses.replace(config, times_horizon=False), inputs)
+        del inputs  # The devices have their own copy of the images.
+        with opened(problem, Request(watchers=[*watchers, Callback(differs)])) as keeper:
+            logbook = minimise(keeper).last.logbook
+    if len(logbook.history) < len(history):
+        differing.append(len(logbook.history) + 1)
+    identical = (
+        not differing and params_sha256(problem.trained(logbook.best).params) == result["params_sha256"]
     )
-    if len(model.history) < len(history):
-        differing.append(len(model.history) + 1)
-    identical = not differing and model.result["params_sha256"] == result["params_sha256"]
-    changes = changes_of_run(config | {"settings": result["settings"]}, run.config)
-    changes += changes_of_machine(config, run.config)
-    return Reproduction(identical, min(differing, default=None), changes)
+    then = recorded.record | {"settings": migrations.settings(result["settings"], result["format_version"])}
+    now = describe_run(problem.loop, problem.description)
+    return Reproduction(
+        identical, min(differing, default=None), changes_of_run(then, now) + changes_of_machine(then, now)
+    )
 
 
 def reproduce(
@@ -65,4 +75,4 @@ def reproduce(
 
     Pass the data only if it did not come from `load_dataset`, or has moved. The folder is not changed.
     """
-    return repeat(Path(run), {}, (), data=data, val=val, test=test)
+    return repeat(Path(run), keyword_flags({}, data=data, val=val, test=test))

@@ -1,37 +1,56 @@
-"""Training a classifier on a `Dataset` in one call."""
+"""Training a network on images in one call."""
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+import jax
+
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.config.config import Flags, configured, keyword_flags
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.models.network.network import Network
-from simplenn_jax.runs.job import make_job
-from simplenn_jax.runs.kept_run import recorded_config
-from simplenn_jax.runs.run import Run
+from simplenn_jax.runs.request import Request
+from simplenn_jax.runs.stages.finish import finish
+from simplenn_jax.runs.stages.load import load
+from simplenn_jax.runs.stages.minimise import minimise
+from simplenn_jax.runs.stages.opening import opened
+from simplenn_jax.runs.stages.resolve import resolve
+from simplenn_jax.runs.stages.resume import resumed
 from simplenn_jax.solvers.solver import Record, Solver
-from simplenn_jax.store.tensorboard import TensorBoard
 from simplenn_jax.trained.model import Model
-from simplenn_jax.training.observers import Callback, Observer
-from simplenn_jax.training.settings import keyword_settings
+
+Place = str | os.PathLike[str]
 
 
-def observers_for(
-    folder: Path | None, callback: Callable[[Record], Any] | None, tensorboard: bool
-) -> list[Observer]:
-    return [*([TensorBoard(folder)] if tensorboard else []), *([Callback(callback)] if callback else [])]
+def run_train(given: Flags, request: Request) -> Model:
+    recorded = request.recorded(given)
+    config, inputs = (
+        resumed(given, recorded, request.read) if recorded else load(configured(given), request.read)
+    )
+    with jax.enable_x64(config.hardware.float64):
+        problem = resolve(config, inputs)
+        del inputs  # The devices have their own copy of the images.
+        with opened(problem, request, recorded) as keeper:
+            return finish(problem, minimise(keeper), keeper)
+
+
+def check_has_data(data: Any, resume: bool) -> None:
+    if data is None and not resume:
+        raise InputError(
+            "data is None; give a Dataset or a path, unless you resume a run that knows its files"
+        )
 
 
 def train(
-    data: Dataset,
-    net: Network | str | os.PathLike[str] | None = None,
-    solver: Solver | str = "newton",
+    data: Dataset | Place | None = None,
+    net: Network | Place | None = None,
+    solver: Solver | str | None = None,
     *,
-    val: Dataset | float | str | None = None,
-    test: Dataset | None = None,
-    init: Model | str | os.PathLike[str] | None = None,
-    out: str | os.PathLike[str] | None = None,
+    val: Dataset | Place | float | None = None,
+    test: Dataset | Place | None = None,
+    init: Model | Place | None = None,
+    out: Place | None = None,
     resume: bool = False,
     callback: Callable[[Record], Any] | None = None,
     tensorboard: bool = False,
@@ -41,18 +60,16 @@ def train(
 
     Args:
         net: A `Network`, a preset's name or a network file. By default CNN_4layers, or that of `init`.
-        val: Validation data, a share of `data` to hold out, or "none". By default the validation part of
-            `data`. The best model on it is returned.
+        solver: By default "newton".
+        val: Validation data, a share of `data` to hold out, or "none". By default that part of `data`.
         test: By default the test part of `data`.
         init: A model, or its file, to start from.
         out: A run folder. Without one, nothing is written.
-        resume: Go on from the checkpoint in `out`.
+        resume: Go on with the run in `out`. Whatever you leave out is as that run recorded it.
         callback: Gets each record of the history; returning True stops the run.
         tensorboard: Also write scalars under `out`.
         **options: `steps` (iterations or epochs), and any setting of `simplenn train` by its flag's name.
     """
-    folder = None if out is None else Path(out)
-    job = make_job(data, net, keyword_settings(solver, options), val, test, init)
-    return Run(job, recorded_config(folder, resume)).execute(
-        folder, resume, observers_for(folder, callback, tensorboard)
-    )
+    check_has_data(data, resume)
+    given = keyword_flags(options, data=data, net=net, solver=solver, val=val, test=test, init=init)
+    return run_train(given, Request.from_python(out, resume, callback, tensorboard))

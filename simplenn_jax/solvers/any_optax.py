@@ -15,9 +15,8 @@ from simplenn_jax.base.trees import PyTree, dot, dtype_of
 from simplenn_jax.config.options import option
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of
-from simplenn_jax.objective.values import only_weights, value, value_and_gradient
+from simplenn_jax.objective.values import only_weights, penalty, value, value_and_gradient
 from simplenn_jax.solvers import transformations
-from simplenn_jax.solvers.first_order import FirstOrderInfo, epoch_loss
 from simplenn_jax.solvers.sampling import minibatch, stream
 from simplenn_jax.solvers.solver import Progress, Solver
 
@@ -29,41 +28,34 @@ class OptaxState(NamedTuple):
     progress: Progress  # A step is a mini-batch.
 
 
-@dataclasses.dataclass(frozen=True)
-class Optax(Solver):
-    """`transformation` gets the gradient of f, with its regulariser, on mini-batches of `batch_size`.
+class OptaxInfo(NamedTuple):
+    batch_loss: Array  # The state's `epoch_loss`, which is without the regulariser.
 
-    `evaluation(optimiser_state, params)` gives the weights to return, where they differ from those at
-    which gradients are taken. For schedule-free optimisers, SAM and lookahead it need not be given.
-    """
 
-    name = "optax"
-    advice = "try a lower learning rate"
+class OptaxSolver(Solver, abstract=True):
+    """Walks through each epoch in mini-batches. A subclass gives the transformation of their gradients."""
 
-    transformation: Any = None
-    batch_size: int = option(128, "optax: likewise.", flag="bsize")
-    evaluation: Callable[[Any, PyTree], PyTree] | None = None
+    batch_size: int
 
-    def __post_init__(self) -> None:
-        check_int("the mini-batch size", self.batch_size)
-        if isinstance(self.transformation, optax.MultiSteps):
-            object.__setattr__(self, "transformation", self.transformation.gradient_transformation())
-        if not isinstance(self.transformation, optax.GradientTransformation):
-            raise InputError("optax needs a gradient transformation, from Python: Optax(optax.adamw(1e-3))")
+    def transformation_at(self, steps: Any, per_epoch: int) -> Any:
+        raise NotImplementedError
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> OptaxState:
-        memory = transformations.init(self.transformation, params)
-        return OptaxState(params, memory, jnp.zeros((), dtype_of(params)), Progress.start())
+        zero = jnp.zeros((), dtype_of(params))
+        memory = transformations.init(self.transformation_at(zero, 1), params)
+        return OptaxState(params, memory, zero, Progress.start())
 
     def step(
         self, objective: Objective, state: OptaxState, data: Examples, key: Array
-    ) -> tuple[OptaxState, FirstOrderInfo]:
-        t, size = state.progress.steps, self.sample_size(data.total)
-        batches = -(-data.total // size)
+    ) -> tuple[OptaxState, OptaxInfo]:
+        t = state.progress.steps
+        size = self.sample_size(data.total)
+        per_epoch = -(-data.total // size)
         batch = minibatch(data, key, t, size, group=model_of(objective).group)
-        new, f = self.on_batch(objective, state, batch, key, batches)
-        loss = epoch_loss(objective, state, batch, f, t % batches * size)
-        return new._replace(epoch_loss=loss), FirstOrderInfo(loss)
+        new, f = self.on_batch(objective, state, batch, key, per_epoch)
+        share = batch.count.astype(f.dtype) / (t % per_epoch * size + batch.count).astype(f.dtype)
+        loss = state.epoch_loss + share * (f - penalty(objective, batch, state.params) - state.epoch_loss)
+        return new._replace(epoch_loss=loss), OptaxInfo(loss)
 
     def on_batch(
         self, objective: Objective, state: OptaxState, batch: Examples, key: Array, per_epoch: int
@@ -79,8 +71,9 @@ class Optax(Solver):
             jax.numpy_dtype_promotion("standard"),
             jax.numpy_rank_promotion("allow"),
         ):
+            transformation = self.transformation_at(state.progress.steps.astype(f.dtype), per_epoch)
             updates, memory = transformations.update(
-                self.transformation, gradient, state.optimiser, state.params, f, batch_value
+                transformation, gradient, state.optimiser, state.params, f, batch_value
             )
             params = optax.apply_updates(state.params, only_weights(objective, batch, updates))
             finite = jnp.isfinite(f + dot(params, params))
@@ -88,13 +81,36 @@ class Optax(Solver):
         progress = state.progress.after_step(per_epoch, diverged=~finite)
         return state._replace(params=params, optimiser=memory, progress=progress), f
 
-    def result(self, state: OptaxState) -> PyTree:
-        if self.evaluation is not None:
-            return self.evaluation(state.optimiser, state.params)
-        return transformations.evaluation_point(state.optimiser, state.params)
-
     def sample_size(self, total: int) -> int:
         return min(self.batch_size, total)
 
     def position(self, state: OptaxState, total: int) -> float:
         return int(state.progress.steps) / math.ceil(total / self.batch_size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Optax(OptaxSolver):
+    """`transformation` gets the gradient of f, with its regulariser, on mini-batches of `batch_size`.
+
+    `evaluation(optimiser_state, params)` gives the weights to return, where they differ from those at
+    which gradients are taken. For schedule-free optimisers, SAM and lookahead it need not be given.
+    """
+
+    name = "optax"
+
+    transformation: Any = None
+    batch_size: int = option(128, "The mini-batch.", flag="bsize")
+    evaluation: Callable[[Any, PyTree], PyTree] | None = None
+
+    def __post_init__(self) -> None:
+        check_int("the mini-batch size", self.batch_size)
+        if isinstance(self.transformation, optax.MultiSteps):
+            object.__setattr__(self, "transformation", self.transformation.gradient_transformation())
+        if not isinstance(self.transformation, optax.GradientTransformation):
+            raise InputError("optax needs a gradient transformation, from Python: Optax(optax.adamw(1e-3))")
+
+    def transformation_at(self, steps: Any, per_epoch: int) -> Any:
+        return self.transformation
+
+    def result(self, state: OptaxState) -> PyTree:
+        return (self.evaluation or transformations.evaluation_point)(state.optimiser, state.params)

@@ -11,9 +11,8 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.backend import multiplying
-from simplenn_jax.base.errors import check_int, check_real
 from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, norm, replaced
-from simplenn_jax.config.options import option
+from simplenn_jax.config.solvers import FastNewtonOptions
 from simplenn_jax.curvature import factors
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.plane import curvature_along
@@ -74,23 +73,10 @@ def _is_due(t: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class FastNewton(Solver):
+class FastNewton(FastNewtonOptions, Solver):
     """Minimises the same f as `NewtonCG`, much sooner. The defaults are meant for every problem."""
 
     name = "fast-newton"
-    other_limit_flags = ("iter_max",)
-
-    damping: float = option(1.0, "fast-newton: the first damping. Default 1.", flag="lambda")
-    batch_size: int = option(128, "fast-newton: the first batch size. Default 128.", flag="first_batch")
-    horizon: float | None = option(
-        None, "fast-newton: end after this many steps, shortening them to nothing on the way.", kind=int
-    )
-
-    def __post_init__(self) -> None:
-        check_real("lambda (the damping)", self.damping, "[0, inf)")
-        check_int("batch_size", self.batch_size)
-        if self.horizon is not None:
-            check_int("horizon", self.horizon, most=2**24)
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> FastNewtonState:
         zero, none = jnp.zeros((), dtype_of(params)), jnp.int32(0)
@@ -218,11 +204,8 @@ class FastNewton(Solver):
         left = (self.horizon - seen) / ((1 - FLAT_SHARE) * self.horizon)
         return jnp.clip(left, 0, 1) / (1 + seen / _PLANNED_STEPS) ** 0.5
 
-    def stage(self, objective: Objective, state: FastNewtonState, total: int) -> Solver:
-        return self if is_random(objective) else self.last_stage(int(state.progress.iteration) + 1, total)
-
-    def last_stage(self, units: int, total: int) -> Solver:
-        grown = self.horizon is None and units > first_whole_epoch(self._blocks(total))
+    def stage(self, unit: int, total: int, is_random: bool) -> Solver:
+        grown = self.horizon is None and not is_random and unit > first_whole_epoch(self._blocks(total))
         return _WholeBatch(**vars(self)) if grown else self
 
     def result(self, state: FastNewtonState) -> PyTree:
@@ -231,17 +214,11 @@ class FastNewton(Solver):
     def position(self, state: FastNewtonState, total: int) -> float:
         return int(state.progress.iteration) + int(state.block) / self._blocks(total)
 
-    def own_limit(self, total: int) -> float:
-        return math.inf if self.horizon is None else self.horizon / self._blocks(total)
-
     def sample_size(self, total: int) -> int:
         return min(self.batch_size, total)
 
     def demand(self, model: Footprint, total: int) -> Demand:
         return Demand(9, 4)
-
-    def revisions(self) -> dict[str, int]:
-        return {"fast-newton's method": 2}
 
     def _sample(self, objective: Objective) -> int:
         """A pretrained network takes so few steps that a whole batch for the curvature would halve them."""
@@ -252,7 +229,7 @@ class FastNewton(Solver):
 
 
 @dataclasses.dataclass(frozen=True)
-class _WholeBatch(FastNewton):
+class _WholeBatch(FastNewton, abstract=True):
     """With no noise left, each step is one of preconditioned CG on the Gauss-Newton system, made afresh."""
 
     def demand(self, model: Footprint, total: int) -> Demand:

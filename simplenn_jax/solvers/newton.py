@@ -9,9 +9,8 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.backend import for_cpu
-from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
 from simplenn_jax.base.trees import PyTree, dot
-from simplenn_jax.config.options import option
+from simplenn_jax.config.solvers import PRODUCTS, NewtonOptions
 from simplenn_jax.curvature import factors, products
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples, take
@@ -21,7 +20,7 @@ from simplenn_jax.solvers.cg import cg
 from simplenn_jax.solvers.damping import adapt_damping
 from simplenn_jax.solvers.line_search import line_search
 from simplenn_jax.solvers.sampling import shuffled, stream
-from simplenn_jax.solvers.solver import Demand, Progress, Record, Solver
+from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, first_of
 
 _MAX_FAILURES = 5
@@ -30,8 +29,6 @@ _USUAL_CG_STEPS = 30
 _LEAST_SUBSAMPLE = 256
 # Storing the Jacobian takes a backward pass per output, and halves each of some 30 products.
 _MOST_STORED_OUTPUTS = 32
-_LOGGED = {"f": "f", "|g|": "grad_norm", "alpha": "alpha", "ratio": "ratio", "lambda": "lambda"}
-_LOGGED |= {"#CG": "cg_steps", "actred": "actred", "prered": "prered"}
 
 
 class NewtonState(NamedTuple):
@@ -66,49 +63,12 @@ class Direction(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class NewtonCG(Solver):
+class NewtonCG(NewtonOptions, Solver):
     """Solves (G + damping I) s = -g by CG, with G from a subsample and g from all the data."""
 
     name = "newton"
     unit = "iteration"
     default_limit = 100
-    planned = ("product", "GNsize")
-
-    GNsize: int | None = option(
-        None, "newton: instances in the curvature's subsample. Default 5% of DATA, and at least 256."
-    )
-    xi: float = option(0.1, "newton: CG stops at a residual of xi |g|. Default 0.1.")
-    CGmax: int = option(250, "newton: the most CG steps. Default 250.")
-    damping: float = option(1.0, "newton: the first damping. Default 1.", flag="lambda")
-    shuffle: bool = option(True, "newton: 0 takes subsamples in the order of DATA. Default 1.", kind=int)
-    drop: float = option(2 / 3, "newton: multiplies the damping after a well predicted step. Default 2/3.")
-    boost: float = option(3 / 2, "newton: multiplies it after a badly predicted step. Default 3/2.")
-    eta: float = option(1e-4, "newton: the line search's sufficient decrease. Default 1e-4.")
-    product: str | None = option(
-        None, "newton: stored, linearised or recomputed. Default: the fastest that fits."
-    )
-    preconditioner: str | None = option(None, "newton: kronecker. Default none, as in simpleNN.")
-    Jacobian: int | None = option(
-        None, "newton: 1 stores the Jacobian; 0 takes the better matrix-free product."
-    )
-
-    def __post_init__(self) -> None:
-        if self.GNsize is not None:
-            check_int("GNsize", self.GNsize)
-        check_real("xi", self.xi, "[0, inf)")
-        check_int("CGmax", self.CGmax)
-        check_real("lambda (the damping)", self.damping, "[0, inf)")
-        check_real("drop", self.drop, "(0, 1]")
-        check_real("boost", self.boost, "[1, inf)")
-        check_real("eta", self.eta, "[0, 1)")
-        check_choice("product", self.product, (*products.PRODUCTS, None))
-        check_choice("preconditioner", self.preconditioner, ("kronecker", "none", None))
-        check_choice("shuffle", self.shuffle, (0, 1))
-        check_choice("Jacobian", self.Jacobian, (0, 1, None))
-        if None not in (self.Jacobian, self.product) and (self.product == "stored") != bool(self.Jacobian):
-            raise InputError(f"Jacobian {self.Jacobian} contradicts product {self.product}")
-        if self.preconditioner == "none":
-            object.__setattr__(self, "preconditioner", None)
 
     def sample_size(self, total: int) -> int:
         return min(self.GNsize or max(math.ceil(total / 20), _LEAST_SUBSAMPLE), total)
@@ -168,13 +128,9 @@ class NewtonCG(Solver):
             and model.group == 1
             and model.outputs <= _MOST_STORED_OUTPUTS
         )
-        forms = (
-            [self.product]
-            if self.product
-            else ["stored"]
-            if self.Jacobian
-            else products.PRODUCTS[not stores :]
-        )
+        forms = PRODUCTS if stores else PRODUCTS[1:]
+        if self.product or self.Jacobian:
+            forms = [self.product or "stored"]
         return [
             dataclasses.replace(self, product=p, Jacobian=None, GNsize=self.sample_size(total)) for p in forms
         ]
@@ -185,20 +141,7 @@ class NewtonCG(Solver):
         passes, kept, cost = forms.get(self.product or "", (8, model.residuals, 4 / 3))
         extra, cost = self.preconditioner is not None, cost * self.sample_size(total)
         longest = total + min(_USUAL_CG_STEPS, self.CGmax) * cost, total + self.CGmax * cost
-        mend = "lower --GNsize, or use --product recomputed"
-        return Demand(6, passes + 2 * extra, True, 4 * extra * model.factors, kept, longest, mend)
-
-    def revisions(self) -> dict[str, int]:
-        return {"the draw of patches for Kronecker factors": 2} if self.preconditioner else {}
-
-    def first_lines(self, state: NewtonState) -> list[str]:
-        return [f"initial f: {float(state.f):g}"]
-
-    def logged(self, record: Record) -> Record:
-        return {name: record[key] for name, key in _LOGGED.items()}
-
-    def last_lines(self, history: list[Record]) -> list[str]:
-        return [f"total_#CG: {sum(record['cg_steps'] for record in history)}"]
+        return Demand(6, passes + 2 * extra, True, 4 * extra * model.factors, kept, longest)
 
     def _subsample(self, total: int, key: Array, k: Array) -> Array:
         """Consecutive parts of a permutation; the last wraps around, and then a new one is drawn."""

@@ -1,25 +1,20 @@
 """What the training loop asks of a solver."""
 
-import functools
-import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from simplenn_jax.base.compiling import hyperparameters
-from simplenn_jax.base.errors import InputError, check_choice
 from simplenn_jax.base.trees import PyTree
+from simplenn_jax.config.solvers import SOLVERS, SolverOptions
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective
 from simplenn_jax.solvers.status import Status, code, first_of
 
 Record = dict[str, Any]
-
-SOLVERS: dict[str, type["Solver"]] = {}
 
 
 class Progress(NamedTuple):
@@ -49,28 +44,20 @@ class Demand(NamedTuple):
     curvature_bytes: int = 0  # Kept whatever the sample's size, as factors are.
     instance_bytes: int = 0  # Kept for each instance of the sample.
     longest_step: tuple[float, float] = (0, 0)  # Usually and at most, in gradients of one instance.
-    mend: str = "use a smaller network"  # What to do if its curvature does not fit.
 
 
-class Solver:
+class Solver(SolverOptions):
     """Subclass it as a frozen dataclass with a `name`, an `init` and a `step`.
 
-    Its fields are its options. Those of type `float` are traced, so changing them compiles nothing.
+    Its fields are its options. Those of type `float` are traced, so changing them compiles nothing. It may
+    also declare its `unit` of progress, "epoch" or "iteration", and its `default_limit` of those.
     """
 
-    name: ClassVar[str]
-    unit: ClassVar[str] = "epoch"  # What `progress.iteration` counts: "epoch" or "iteration".
-    default_limit: ClassVar[int] = 30  # Of those units, where --epoch_max or --iter_max is not given.
-    other_limit_flags: ClassVar[tuple[str, ...]] = ()  # Further spellings of that flag.
-    planned: ClassVar[tuple[str, ...]] = ()  # The options that `variants` chooses where they are None.
-
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, abstract: bool = False) -> None:
         hyperparameters(cls)
-        if not cls.__name__.startswith("_"):
+        if not abstract:
             cls.name = vars(cls).get("name", cls.__name__.lower())
             SOLVERS[cls.name] = cls
-
-    advice: ClassVar[str] = "check the scale of the pixels (--scale)"  # For a run that went wrong.
 
     def init(self, objective: Objective, params: PyTree, data: Examples, key: Array) -> Any:
         """The first state: a NamedTuple of arrays and pytrees, with a field `progress`."""
@@ -89,12 +76,8 @@ class Solver:
         """One update from a given batch, and the batch's f. Define it, and `stepper` takes the solver."""
         raise NotImplementedError
 
-    def stage(self, objective: Objective, state: Any, total: int) -> "Solver":
-        """The solver whose `step` runs until the current unit ends. A stage compiles once it is reached."""
-        return self
-
-    def last_stage(self, units: int, total: int) -> "Solver":
-        """The last stage that a run of `units` can reach. Its `demand` is that of the whole run."""
+    def stage(self, unit: int, total: int, is_random: bool) -> "Solver":
+        """The solver whose `step` runs in this unit, from 1. A stage compiles once it is reached."""
         return self
 
     def result(self, state: Any) -> PyTree:
@@ -104,10 +87,6 @@ class Solver:
     def position(self, state: Any, total: int) -> float:
         """The units done so far with `total` instances, with their fraction."""
         return float(state.progress.iteration)
-
-    def own_limit(self, total: int) -> float:
-        """The units after which it ends by itself."""
-        return math.inf
 
     def sample_size(self, total: int) -> int:
         """The instances that it draws from the data at once: its mini-batch or subsample."""
@@ -119,42 +98,6 @@ class Solver:
     def variants(self, model: Footprint, total: int) -> list["Solver"]:
         """Itself with every open choice made, in each way that the memory plan may try, fastest first."""
         return [self]
-
-    def revisions(self) -> dict[str, int]:
-        """The parts of its method that have changed since format version 1, each with its number."""
-        return {}
-
-    def first_lines(self, state: Any) -> list[str]:
-        """For the log, before the first step."""
-        return []
-
-    def logged(self, record: Record) -> Record:
-        """The figures of a record that the log shows."""
-        return {name: record[name] for name in ("f", "lambda", "seconds") if record.get(name) is not None}
-
-    def last_lines(self, history: list[Record]) -> list[str]:
-        return []
-
-
-@functools.cache
-def _with_defaults(cls: type) -> type:
-    return type(cls.__name__, (cls, Solver), {"name": getattr(cls, "name", cls.__name__.lower())})
-
-
-def as_solver(solver: Any) -> Solver:
-    """From a name, or from any object with a solver's `init` and `step`."""
-    if isinstance(solver, str):
-        check_choice("solver", solver, SOLVERS)
-        return SOLVERS[solver]()
-    if isinstance(solver, Solver):
-        return solver
-    if isinstance(solver, optax.GradientTransformation):
-        raise InputError("an optax transformation is no solver by itself; pass snn.Optax(transformation)")
-    if isinstance(solver, type) or not (hasattr(solver, "init") and hasattr(solver, "step")):
-        raise InputError(f"the solver must be a name or a Solver, such as FastNewton(), not {solver!r}")
-    adopted: Any = object.__new__(_with_defaults(type(solver)))
-    adopted.__dict__.update(vars(solver))
-    return adopted
 
 
 def start(solver: Solver, objective: Objective, params: PyTree, data: Examples, key: Array) -> Any:

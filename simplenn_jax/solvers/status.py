@@ -28,6 +28,11 @@ class Status(enum.StrEnum):
     def failed(self) -> bool:
         return self in (Status.DIVERGED, Status.OUT_OF_MEMORY, Status.FAILED)
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether a resume would go on."""
+        return self in (Status.INTERRUPTED, Status.OUT_OF_MEMORY, Status.FAILED)
+
 
 _MESSAGES = {
     Status.RUNNING: "still running",

@@ -10,11 +10,12 @@ from jax import Array
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.errors import InputError, check_int
 from simplenn_jax.base.trees import PyTree
+from simplenn_jax.config.solvers import as_solver
 from simplenn_jax.objective.api import as_arrays, requested_execution
 from simplenn_jax.objective.examples import Examples, from_arrays
 from simplenn_jax.objective.objective import Objective, as_weights, checked, for_inputs, model_of
 from simplenn_jax.objective.statistics import with_statistics
-from simplenn_jax.solvers.solver import Solver, as_solver
+from simplenn_jax.solvers.solver import Solver
 from simplenn_jax.solvers.status import Status, code
 
 # Running statistics are measured on this many recent inputs, of which each step renews an eighth.

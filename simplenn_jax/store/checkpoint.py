@@ -1,5 +1,6 @@
-"""A loop's whole state as bytes, and back. Arrays are named by their key paths."""
+"""A run's snapshot as bytes, and back. Arrays are named by their key paths."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,7 +10,9 @@ from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.trees import by_path, replaced
 from simplenn_jax.store import migrations
 from simplenn_jax.store.storage import pack, unpack
-from simplenn_jax.training.loop import Leader, Logbook, Loop
+from simplenn_jax.training.hosts import leaders_arrays
+from simplenn_jax.training.logbook import Leader, Logbook, Snapshot
+from simplenn_jax.training.loop import Loop
 
 
 def _is_key(leaf: Any) -> bool:
@@ -21,33 +24,38 @@ def _plain(state: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
 
 
-def dump(loop: Loop) -> bytes:
-    logbook, leader = loop.logbook, loop.logbook.leader
-    memo = {name: value for name, value in vars(logbook).items() if name != "best"}
-    memo["leader"] = leader and leader._replace(params=None)._asdict()
-    arrays = {"state": jax.device_get(_plain(loop.state)), "best": logbook.best}
+def dump(now: Snapshot) -> bytes:
+    logbook, leader = now.logbook, now.logbook.leader
+    memo = logbook._replace(best=None)._asdict() | {
+        "leader": leader and leader._replace(params=None)._asdict()
+    }
+    arrays = {"state": jax.device_get(_plain(now.state)), "best": logbook.best}
     if leader and leader.iteration != logbook.best_iteration:
         arrays["leader"] = leader.params
     return pack("checkpoint", by_path(arrays), {"memo": memo})
 
 
-def restore(loop: Loop, content: bytes) -> None:
-    def first_state() -> dict[str, Any]:
-        return by_path({"state": jax.device_get(loop.first_state())})
+def restored(loop: Loop, file: Path) -> Snapshot:
+    """Process 0 reads the file, and every process gets the snapshot."""
 
-    arrays, memo = migrations.checkpoint(*unpack("checkpoint", content), loop.solver.name, first_state)
-    leader = memo.pop("leader")
-    wanted = {"state": jax.eval_shape(_plain, loop.state_shapes()), "best": loop.logbook.best}
+    def first_state() -> dict[str, Any]:
+        return by_path({"state": jax.device_get(loop.begun().state)})
+
+    arrays, header = leaders_arrays(lambda: unpack("checkpoint", file))
+    arrays, memo = migrations.checkpoint(arrays, header, loop.solver.name, first_state)
+    shapes, leader = loop.state_shapes(), memo["leader"]
+    wanted = {"state": jax.eval_shape(_plain, shapes), "best": loop.params}
     if leader and leader["iteration"] != memo["best_iteration"]:
-        wanted["leader"] = loop.logbook.best
+        wanted["leader"] = loop.params
     for name, leaf in by_path(wanted).items():
         if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
             raise InputError(f"it belongs to another run: it lacks {name} of shape {leaf.shape}")
     found = replaced(wanted, arrays)
-    leader = leader and Leader(**leader | {"params": found.get("leader", found["best"])})
-    loop.restore(found["state"], Logbook(found["best"], leader=leader, **memo))
-    loop.state = jax.tree.map(
+    state = jax.tree.map(
         lambda like, leaf: jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf,
-        loop.state_shapes(),
-        loop.state,
+        shapes,
+        loop.replicated(found["state"]),
     )
+    leader = leader and Leader(**leader | {"params": found.get("leader", found["best"])})
+    held = {"best": found["best"], "leader": leader, "history": tuple(memo["history"])}
+    return Snapshot(state, Logbook(**memo | held))

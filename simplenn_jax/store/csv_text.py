@@ -2,11 +2,12 @@
 
 import csv
 import io
+import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from simplenn_jax.store.storage import write_atomically
+from simplenn_jax.store.storage import replacing
 
 
 def _cell(value: Any) -> Any:
@@ -14,13 +15,14 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ")[:1] in tuple("=+-@\t\r") else value
 
 
-def csv_text(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, header))
-    writer.writerows(map(_cell, row) for row in rows)
-    return text.getvalue()
+def csv_lines(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Iterator[bytes]:
+    """In UTF-8. A file's name that is not UTF-8 keeps its own bytes."""
+    for row in itertools.chain([header], rows):
+        text = io.StringIO()
+        csv.writer(text).writerow(map(_cell, row))
+        yield f"{text.getvalue()[:-2]}\n".encode("utf-8", "surrogateescape")
 
 
 def write_csv(path: str | os.PathLike[str], header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
-    write_atomically(path, csv_text(header, rows).encode("utf-8", "replace"))
+    with replacing(path) as file:
+        file.writelines(csv_lines(header, rows))

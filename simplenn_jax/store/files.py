@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,26 @@ import filelock
 from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.store.storage import PARTIAL, read_json, write_atomically
 
-CONFIG, METRICS, RESULT = "config.json", "metrics.jsonl", "result.json"
-MODEL, CHECKPOINT, INITIAL = "model.safetensors", "checkpoint.safetensors", "initial.safetensors"
-CURVES, PARAMS, SWEEP = "curves.png", "params.safetensors", "sweep.json"
+CONFIG = "config.json"
+METRICS = "metrics.jsonl"
+RESULT = "result.json"
+MODEL = "model.safetensors"
+PARAMS = "params.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+INITIAL = "initial.safetensors"
+CURVES = "curves.png"
+PAGE = "inspect.html"
+SWEEP = "sweep.json"
 _LOCK = ".lock"
+OWN_FILES = {CONFIG, METRICS, RESULT, MODEL, PARAMS, CHECKPOINT, INITIAL, CURVES, PAGE, SWEEP, _LOCK}
+OWN_FILES |= {
+    "trials.csv",
+    "summary.csv",
+    "summary.png",
+    "profile.json",
+    "profile.html",
+    "profile.trace.json.gz",
+}
 
 
 def fresh_name() -> Path:
@@ -23,19 +40,21 @@ def fresh_name() -> Path:
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
+def check_free(path: Path, own_file: str | None) -> None:
+    """Refuse a folder that holds anything, unless it holds `own_file`."""
+    names = {file.name for file in path.iterdir() if file.suffix != PARTIAL} if path.exists() else set()
+    # A run that was killed before it wrote its record may have left the model that it starts from.
+    used = names - {_LOCK, INITIAL} if _LOCK in names else names
+    if used and own_file not in used:
+        mend = ", or go on with --resume" if CONFIG in used else ""
+        raise InputError(f"the folder is not empty, and is never overwritten; choose another --out{mend}")
+
+
 def claim(path: Path, own_file: str | None) -> filelock.BaseFileLock:
     """Create and lock a folder that is empty or holds `own_file`. The lock ends with the process."""
-
-    def check() -> None:
-        used = [file.name for file in path.iterdir() if file.name != _LOCK and file.suffix != PARTIAL]
-        if used and own_file not in used:
-            mend = ", or go on with --resume" if CONFIG in used else ""
-            raise InputError(f"the folder is not empty, and is never overwritten; choose another --out{mend}")
-
     with naming(path):
+        check_free(path, own_file)  # Leaves no lock file in somebody else's folder.
         path.mkdir(parents=True, exist_ok=True)
-        if not (path / _LOCK).exists():
-            check()  # Leaves no lock file in somebody else's folder.
         lock = filelock.FileLock(path / _LOCK, timeout=0, thread_local=False)
         try:
             lock.acquire()
@@ -44,7 +63,7 @@ def claim(path: Path, own_file: str | None) -> filelock.BaseFileLock:
                 "another run is using this folder; wait for it, or choose another --out"
             ) from None
         try:
-            check()
+            check_free(path, own_file)
         except InputError:
             lock.release()
             raise
@@ -74,7 +93,7 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
             raise InputError(f"a line is not valid JSON: {error}") from None
 
 
-def write_metrics(folder: Path, history: list[dict[str, Any]]) -> None:
+def write_metrics(folder: Path, history: Iterable[dict[str, Any]]) -> None:
     write_atomically(folder / METRICS, "".join(f"{json.dumps(record)}\n" for record in history).encode())
 
 

@@ -3,6 +3,7 @@
 Each function is known by its results on a few instances. Unlike a trace, those outlast a version of JAX.
 """
 
+import functools
 import hashlib
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +15,11 @@ from jax import Array
 
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.mapped import blocks
-from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
+from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, replaced
 from simplenn_jax.objective.objective import Objective, loss_of, model_of
+from simplenn_jax.solvers import transformations
+from simplenn_jax.solvers.any_optax import Optax
+from simplenn_jax.solvers.solver import Solver
 
 _PROJECTIONS, _TOLERANCE = 8, 1e-3
 
@@ -37,6 +41,22 @@ def _results(objective: Objective, params: PyTree, x: Array, y: Array) -> dict[s
     return {"model": z, "loss": jax.vmap(loss_of(objective))(z, targets), "augmentation": augmented}
 
 
+def _updates(transformation: Any, params: PyTree) -> Array:
+    """Of a few steps on the function |params|^2."""
+
+    def value(params: PyTree) -> Array:
+        return dot(params, params)
+
+    def step(memory: Any, weights: PyTree) -> tuple[Any, Array]:
+        f, gradient = jax.value_and_grad(value)(weights)
+        updates, memory = transformations.update(transformation, gradient, memory, weights, f, value)
+        return memory, jnp.concatenate([leaf.ravel()[:64] for leaf in jax.tree.leaves(updates)])
+
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        weights = jax.tree.map(lambda leaf: jnp.stack([leaf, -leaf / 2, 2 * leaf]), params)
+        return jax.lax.scan(step, transformations.init(transformation, params), weights)[1]
+
+
 def _projected(array: Any) -> list[float]:
     # RandomState, because NumPy promises that its stream never changes.
     values, random = (
@@ -47,7 +67,7 @@ def _projected(array: Any) -> list[float]:
 
 
 def fingerprint(
-    objective: Objective, params: PyTree, key: Array, x: np.ndarray, y: np.ndarray
+    objective: Objective, solver: Solver, params: PyTree, key: Array, x: np.ndarray, y: np.ndarray
 ) -> dict[str, Any]:
     model, leaves, random = model_of(objective), by_path(params), np.random.RandomState(0)
     rows = np.arange(model.group if model.group > 1 else 8) % len(x)
@@ -62,12 +82,16 @@ def fingerprint(
         for path, leaf in leaves.items()
     }
     results = call(_results, objective, replaced(params, moved), x[rows], y[rows], once=True)
+    if isinstance(solver, Optax):
+        updates = functools.partial(_updates, solver.transformation)
+        results["optax transformation"] = call(updates, replaced(params, moved), once=True)
+    order = ("model", "loss", "augmentation", "optax transformation")
     sample = np.concatenate([np.ravel(leaf)[:64] for leaf in leaves.values()])
     return {
         "shapes": {path: list(leaf.shape) for path, leaf in leaves.items()},
         "key": jax.random.key_data(key).tolist(),
         "results": {"first weights": _projected(sample)}
-        | {name: _projected(results[name]) for name in ("model", "loss", "augmentation")},
+        | {name: _projected(results[name]) for name in order if name in results},
     }
 
 

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from simplenn_jax.base.errors import InputError, check_choice, naming
 from simplenn_jax.models.network.description import build
@@ -14,6 +15,7 @@ from simplenn_jax.models.network.layers.conv import Conv
 from simplenn_jax.models.network.layers.dense import Dense
 from simplenn_jax.models.network.layers.pooling import MaxPool
 from simplenn_jax.models.network.network import Network
+from simplenn_jax.models.network.presets import PRESETS, preset
 
 MAX_FILE_BYTES = 2**20
 PER_CONV = ("wd_pad_added", "wd_filter", "strides", "wd_subimage_pool")
@@ -99,6 +101,24 @@ def read_toml(path: str | os.PathLike[str]) -> dict:
 
 def _is_toml(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() == ".toml"
+
+
+def is_network_file(net: object) -> bool:
+    """And neither a preset's name nor a `Network`."""
+    if not isinstance(net, str | os.PathLike) or net in PRESETS:
+        return False
+    return bool(Path(net).suffix or Path(net).is_file())
+
+
+def network_of(net: Any, shape: Shape | None, outputs: int) -> Network:
+    """From a `Network`, a file or a preset's name, which is by default CNN_4layers."""
+    if isinstance(net, Network):
+        return net
+    if is_network_file(net):
+        return read_network(net, shape, outputs)
+    if shape is None:
+        raise InputError("the image size is unknown; give --dim H W C")
+    return preset(net or "CNN_4layers", shape, outputs)
 
 
 def declared_input(path: str | os.PathLike[str]) -> Shape | None:

@@ -7,28 +7,53 @@ import os
 import platform
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
+from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.base.machine import processor
-from simplenn_jax.config.options import flag_defaults, flag_values, with_values
-from simplenn_jax.data.dataset import Dataset, sha256
+from simplenn_jax.config.config import Config, Flags, configured
 from simplenn_jax.models.network.description import build, describe
-from simplenn_jax.objective.objective import model_of
-from simplenn_jax.solvers.solver import SOLVERS
-from simplenn_jax.store import migrations
-from simplenn_jax.store.files import read_if_there
+from simplenn_jax.store import files, migrations
 from simplenn_jax.store.fingerprint import changes_of_problem
+from simplenn_jax.training.hosts import from_leader
 from simplenn_jax.training.loop import Loop
-from simplenn_jax.training.settings import Settings
 
+Json = Mapping[str, Any]
 # These end a run or constrain its plan, and change no more than its rounding.
 _FREE = ("iter_max", "epoch_max", "step_max", "time_max", "patience", "calibrate", "memory", "low_memory")
+_PARTS = {"data": "training data", "val": "validation data", "test": "test data"}
 
 
-def describe_data(data: Dataset) -> dict[str, Any]:
-    return {"sha256": sha256(data), "count": len(data), "source": data.source}
+class Recorded(NamedTuple):
+    """A run folder, and its config.json."""
+
+    folder: Path
+    record: dict[str, Any]
+
+    def config(self, given: Flags) -> Config:
+        """The run's own, apart from what is `given`."""
+        with naming(self.folder):
+            config = configured(given, self.record["settings"])
+        return dataclasses.replace(
+            config, times_horizon=self.record["times_horizon"] and "horizon" not in given
+        )
+
+
+def read_recorded(folder: Path) -> Recorded | None:
+    record = from_leader(lambda: files.read_if_there(folder, files.CONFIG))
+    if record is None:
+        return None
+    # Describing the network again adds any option of a layer that is newer than the run.
+    network = record["network"] and describe(build(record["network"]))
+    return Recorded(folder, migrations.config(record) | {"network": network})
+
+
+def recorded_run(folder: Path) -> Recorded:
+    if (recorded := read_recorded(folder)) is None:
+        raise InputError(f"{folder}: it has no {files.CONFIG}, so it is not a run folder")
+    return recorded
 
 
 def environment() -> dict[str, Any]:
@@ -47,50 +72,24 @@ def environment() -> dict[str, Any]:
     return {"versions": versions | {"python": platform.python_version()}, "devices": devices}
 
 
-def describe_loop(loop: Loop, **inputs: Any) -> dict[str, Any]:
-    """The content of config.json, as it reads back."""
-    settings = loop.settings.flags() | {"devices": loop.mesh.size}
-    revisions = loop.solver.revisions()
-    if loop.objective.augment is not None and model_of(loop.objective).is_random:
-        revisions["the draw of dropout beside augmentation"] = 2
-    config = {
-        "settings": settings,
-        **inputs,
-        "revisions": revisions,
+def describe_run(loop: Loop, inputs: Json) -> dict[str, Any]:
+    """The content of config.json, as it reads back. `inputs` describes the data and the network."""
+    record = {
+        "settings": {},
+        "times_horizon": loop.config.times_horizon,
+        "backend": loop.data.execution.backend._replace(bfloat16=loop.objective.bfloat16)._asdict(),
         "predicted_peak_bytes": loop.peak_bytes,
+        "revised": [],
         **environment(),
+        **inputs,
     }
-    return json.loads(json.dumps(config))
+    record["settings"] = (
+        loop.config.settings() | {"devices": loop.data.execution.mesh.size} | record["settings"]
+    )
+    return json.loads(json.dumps(record))
 
 
-def read_record(folder: Path, name: str) -> dict[str, Any] | None:
-    """config.json or result.json. An option that is newer than the run had its default there."""
-    record = read_if_there(folder, name)
-    if record is not None:
-        solver = SOLVERS.get(record["settings"]["solver"])
-        defaults = flag_defaults(Settings) | (flag_defaults(solver) if solver else {})
-        record["settings"] = defaults | migrations.settings(record["settings"], record["format_version"])
-    if record is not None and record.get("network"):
-        record["network"] = describe(build(record["network"]))
-    return record
-
-
-def with_recorded_choices(settings: Settings, recorded: Mapping[str, Any] | None) -> Settings:
-    """What the user left to the machine stays as the `recorded` run first chose it."""
-    if recorded is None or recorded["settings"]["solver"] != settings.solver.name:
-        return settings
-    old, given = recorded["settings"], flag_values(settings)
-    chosen = {
-        name: given[name] or old[name] for name in ("chunk", "devices", "stream", "low_memory", "scale")
-    }
-    chosen["C"] = float(old["C"]) if settings.C is None else settings.C
-    left_open = {
-        name: old.get(name) for name in settings.solver.planned if flag_values(settings.solver)[name] is None
-    }
-    return dataclasses.replace(settings, solver=with_values(settings.solver, left_open), **chosen)
-
-
-def _changes(kind: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+def _changes(kind: str, old: Json, new: Json) -> list[str]:
     return [
         f"{kind} {name} was {old[name]}, and is now {new.get(name)}"
         for name in old
@@ -98,20 +97,20 @@ def _changes(kind: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> list[
     ]
 
 
-def changes_of_run(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """Differences of data, network and settings."""
-
+def changes_of_data(old: Json, new: Json) -> list[str]:
     def identity(entry: Any) -> str | None:
         return entry and (
             f"a share of {entry['share']}" if "share" in entry else f"SHA-256 {entry['sha256'][:12]}"
         )
 
-    names = {"data": "training data", "val": "validation data", "test": "test data"}
-    data = ({names[part]: identity(entry) for part, entry in config["data"].items()} for config in (old, new))
-    changes = _changes("the", *data)
-    changes += _changes(
-        "the setting", {k: v for k, v in old["settings"].items() if k not in _FREE}, new["settings"]
-    )
+    before, now = ({title: identity(parts[name]) for name, title in _PARTS.items()} for parts in (old, new))
+    return _changes("the", before, now)
+
+
+def changes_of_run(old: Json, new: Json) -> list[str]:
+    """Differences of data, network and settings."""
+    fixed = {name: value for name, value in old["settings"].items() if name not in _FREE}
+    changes = changes_of_data(old["data"], new["data"]) + _changes("the setting", fixed, new["settings"])
     if old["network"] != new["network"]:
         changes.append("the network (net) is another")
     if old["initial_sha256"] != new["initial_sha256"]:
@@ -119,12 +118,12 @@ def changes_of_run(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return changes + changes_of_problem(old.get("problem", {}), new.get("problem", {}))
 
 
-def changes_of_machine(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    versions = _changes("the version of", old["versions"], new["versions"])
-    products = _changes("the setting", {"low_memory": old["settings"]["low_memory"]}, new["settings"])
-    revised = [
-        f"{part} has been revised since"
-        for part, number in new["revisions"].items()
-        if old.get("revisions", {}).get(part, 1) != number
+def changes_of_machine(old: Json, new: Json) -> list[str]:
+    """Differences that change only the bits."""
+    products = {"low_memory": old["settings"].get("low_memory", False)}
+    return [
+        *(f"{part} has been revised since" for part in old["revised"]),
+        *_changes("the version of", old["versions"], new["versions"]),
+        *_changes("the setting", products, new["settings"]),
+        *_changes("the device's", old["devices"], new["devices"]),
     ]
-    return revised + versions + products + _changes("the device's", old["devices"], new["devices"])

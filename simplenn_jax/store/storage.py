@@ -1,10 +1,12 @@
 """Writing files whole or not at all, and the container that models and checkpoints share."""
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
@@ -17,20 +19,38 @@ PARTIAL = ".partial"
 _HEADER = "simplenn_jax"
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """After a crash or a full disk, `path` holds the old content or the new."""
-    path = Path(path)
-    partial = path.with_name(f".{path.name}{PARTIAL}")
+def is_special(path: Path) -> bool:
+    """Whether it is a pipe, a device or an open stream, which is written to and never replaced."""
+    is_stream = path.absolute().parent in (Path("/dev"), Path("/dev/fd"))
+    return path.exists() and not path.is_dir() and (is_stream or not path.is_file())
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file to write. After an error, a crash or a full disk, `path` holds the old content or the new."""
+    if is_special(Path(path)):
+        with open(path, "ab") as file:
+            yield file
+        return
+    target = Path(path).resolve()  # A link stays a link.
+    partial = target.with_name(f".{target.name}{PARTIAL}")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def check_version(header: Mapping[str, Any]) -> None:
@@ -63,11 +83,11 @@ def pack(kind: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any])
     return safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()}, metadata)
 
 
-def unpack(kind: str, content: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def unpack(kind: str, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     try:
-        arrays = safetensors.numpy.load(content)
-        layout = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        header = json.loads(layout["__metadata__"][_HEADER])
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})[_HEADER])
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise InputError(
             f"it is not a whole simplenn-jax {kind} ({error}); pickles are never loaded"

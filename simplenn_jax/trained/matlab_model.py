@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.base.written import Kind
 from simplenn_jax.data.labels import clean_labels
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.preprocessing import Preprocessing
@@ -124,12 +125,18 @@ def _column(values: Any, dtype: Any = np.float64) -> np.ndarray:
     return column
 
 
+def check_expressible(net: Network, labels: np.ndarray, mirror: bool) -> None:
+    if mirror:
+        raise InputError("simpleNN cannot predict from mirror images too; train with --no_mirror")
+    if labels.dtype.kind == "U":
+        raise InputError("simpleNN's labels are numbers, but this model's are text")
+    _config(net)
+
+
 def dump(net: Network, params: PyTree, labels: np.ndarray, preprocessing: Preprocessing | None) -> bytes:
     import scipy.io
 
     config = _config(net) | {"nL": [net.outputs]}
-    if labels.dtype.kind == "U":
-        raise InputError("simpleNN's labels are numbers, but this model's are text")
     weights, biases, inputs, convolved = [], [], [], []
     for (layer, shape), pair in zip(
         with_shapes(net.layers, net.input_shape), jax.device_get(params), strict=True
@@ -171,4 +178,5 @@ def dump(net: Network, params: PyTree, labels: np.ndarray, preprocessing: Prepro
         )
     content = io.BytesIO()
     scipy.io.savemat(content, variables)
-    return content.getvalue()
+    # The format begins with 116 bytes of free text.
+    return f"MATLAB 5.0 MAT-file, {Kind.MODEL.mark}".ljust(116).encode() + content.getvalue()[116:]

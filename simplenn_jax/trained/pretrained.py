@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -16,6 +18,9 @@ from simplenn_jax.trained.model import Model
 from simplenn_jax.trained.timm_resnet import build_resnet, check_architecture
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+# The statuses of trouble that passes, and the seconds before each further try.
+_PASSING = (408, 429, 500, 502, 503, 504)
+_WAITS = (1, 2, 4)
 
 
 def _download(name: str, file: str, revision: str | None) -> Path:
@@ -30,17 +35,34 @@ def _download(name: str, file: str, revision: str | None) -> Path:
     if isinstance(cached := hub.try_to_load_from_cache(name, file, revision=revision), str):
         return Path(cached)
     try:
-        # The download itself would try again for half a minute before it gave up.
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, file, revision=revision))
+        # The download itself would try again for half a minute before it gave up, also without a network.
+        _ask_for(hub, hub.hf_hub_url(name, file, revision=revision))
         return Path(hub.hf_hub_download(name, file, revision=revision))
     except Exception as error:  # The hub's client has errors of many kinds.
-        cause = str(error).strip().partition("\n")[0]
-        if getattr(error, "response", None) is not None:
+        cause, status = str(error).strip().partition("\n")[0], _status_of(error)
+        if status in _PASSING:
+            raise InputError(f"the hub is busy or down (HTTP {status}); try again later") from error
+        if status is not None:
             raise InputError(f"it is no folder, and the hub gives no {file} for it ({cause})") from error
         raise InputError(
             f"the hub cannot be reached ({cause}); put its {_CONFIG} and {_WEIGHTS} in a folder, and "
             "give that to --pretrained"
         ) from error
+
+
+def _status_of(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _ask_for(hub: Any, url: str) -> None:
+    for wait in (*_WAITS, None):
+        try:
+            hub.get_hf_file_metadata(url)
+            return
+        except Exception as error:
+            if wait is None or _status_of(error) not in _PASSING:
+                raise
+            time.sleep(wait)
 
 
 def _file(name: str, file: str, revision: str | None = None) -> Path:
@@ -54,10 +76,10 @@ def _file(name: str, file: str, revision: str | None = None) -> Path:
     return folder / file
 
 
-def load_pretrained(name: str) -> Model:
+def load_pretrained(name: str, revision: str | None = None) -> Model:
     """The network as it was published, with a numbered label for each output."""
     with naming(f"--pretrained {name}"):
-        described = _file(name, _CONFIG)
+        described = _file(name, _CONFIG, revision)
         revision = described.parent.name if described.parent.parent.name == "snapshots" else None
         try:
             check_architecture(config := json.loads(described.read_bytes()))

@@ -1,57 +1,71 @@
-"""The one function that turns settings and arrays into a loop that is ready to run."""
+"""From a plan and arrays to a loop that is ready to run."""
 
 import dataclasses
-from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from simplenn_jax.base.backend import current_backend
 from simplenn_jax.base.compiling import make_room
-from simplenn_jax.base.errors import InputError
-from simplenn_jax.base.mapped import is_mapped
-from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.config.config import Config
+from simplenn_jax.models.network.network import Network
+from simplenn_jax.objective.augment import Augment
 from simplenn_jax.objective.examples import Scaling, distribute
 from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, model_of
+from simplenn_jax.tasks.task import Task
+from simplenn_jax.training.evaluation import Evaluation
 from simplenn_jax.training.loop import Loop
-from simplenn_jax.training.peak import Workload
-from simplenn_jax.training.plan import choose
-from simplenn_jax.training.settings import Settings
+from simplenn_jax.training.plan import Plan
 
+# Inputs and targets.
 Arrays = tuple[np.ndarray, np.ndarray]
 
 
+def objective_for(config: Config, net: Network) -> Objective:
+    images, learning = config.images, config.learning
+    if images.shift >= min(net.input_shape[:2]):
+        raise InputError(f"a shift of {images.shift} moves images of shape {net.input_shape} out of sight")
+    if images.alternate and not (images.flip and config.solver.unit == "epoch"):
+        notice("--alternate has no effect without --flip and a solver that walks through epochs")
+    augment = Augment(images.flip, images.shift, images.reflect, images.alternate)
+    return Objective(
+        net,
+        learning.loss,
+        learning.C,
+        augment=augment if images.flip or images.shift else None,
+        smoothing=learning.smoothing,
+        group=learning.group,
+        mirror=images.mirror,
+        bfloat16=config.hardware.bfloat16,
+    )
+
+
 def build_loop(
-    settings: Settings,
+    plan: Plan,
     objective: Objective,
-    shapes: PyTree,
-    start: Callable[[], tuple[PyTree, Array]],
+    task: Task,
+    start: tuple[PyTree, Array],
     training: Arrays,
     validation: Arrays | None = None,
     scaling: Scaling | None = None,
-    tested: int = 0,
-    twin: int = 0,
 ) -> Loop:
-    """Plan within the memory budget, or refuse; then place the checked arrays on the devices.
-
-    `start` gives the first weights, of these `shapes`, and the key. It runs only once they are known
-    to fit. `tested` counts the test instances that the caller holds meanwhile, and `twin` those that
-    it may train a second loop on.
-    """
-    if jax.default_backend() == "tpu" and dtype_of(shapes) == np.float64:
-        raise InputError("a TPU has no float64; leave out --float64, or set JAX_PLATFORMS=cpu")
+    """Place checked arrays on the devices. `start` has the first weights and the key."""
     make_room()
-    model, x = model_of(objective), training[0]
-    work = Workload(
-        len(x), x.shape[1:], x.dtype, len(validation[0]) if validation else 0, tested, is_mapped(x), twin
-    )
-    plan = choose(settings, model, shapes, work)
-    settings = plan.settings
-    backend = current_backend()._replace(fast_math=settings.fast_math, low_memory=settings.low_memory)
-    execution = execution_for(model, settings.chunk, settings.devices, backend)
-    data = distribute(execution, *training, scaling, settings.stream)
-    held_out = validation and distribute(execution, *validation, scaling, settings.stream)
+    hardware = plan.config.hardware
+    backend = current_backend()._replace(fast_math=hardware.fast_math, low_memory=hardware.low_memory)
+    execution = execution_for(model_of(objective), hardware.chunk, hardware.devices, backend)
+    data = distribute(execution, *training, scaling, hardware.stream)
+    val = validation and distribute(execution, *validation, scaling, hardware.stream)
     objective = dataclasses.replace(objective, anchor=replicate(execution.mesh, objective.anchor))
-    return Loop(plan, objective, *start(), data, held_out)
+    evaluation = Evaluation(task, objective, data, val, hardware.f_sample)
+
+    params, key = start
+    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    bits = replicate(execution.mesh, jax.random.key_data(key))
+    key = jax.random.wrap_key_data(bits, impl=jax.random.key_impl(key))
+    return Loop(plan.config, objective, data, jax.device_get(params), key, evaluation, plan.peak.total)

@@ -9,17 +9,19 @@ from typing import Any
 import jax
 
 from simplenn_jax.solvers.status import Status
-from simplenn_jax.training.observers import Observer, Timer
+from simplenn_jax.training.logbook import Snapshot
+from simplenn_jax.training.loop import Loop, Timer
+from simplenn_jax.training.watchers import Watcher
 
 
-class Interrupts(Observer):
+class Interrupts(Watcher):
     """A signal abandons a running program at once; at any other moment it waits for the loop to ask."""
 
     def __init__(self, event: threading.Event | None = None) -> None:
         self.event = event or threading.Event()
         self._waiting = False
 
-    def stops(self) -> Status | None:
+    def seen(self, loop: Loop, now: Snapshot) -> Status | None:
         return Status.INTERRUPTED if self.event.is_set() else None
 
     def _handle(self, number: int, frame: Any) -> None:
@@ -41,6 +43,8 @@ class Interrupts(Observer):
                 signal.signal(number, handler or signal.SIG_DFL)
 
     def around(self, timer: Timer) -> Timer:
+        """`timer`, which a signal may abandon."""
+
         def guarded(*args: Any) -> Any:
             try:
                 self._waiting = True

@@ -13,7 +13,7 @@ from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.compiling import executable
 from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
 from simplenn_jax.objective.execution import SHARED, replicate
-from simplenn_jax.training.observers import run_timed
+from simplenn_jax.training.loop import run_timed
 
 _REPEATS, _LAYER = 8, Geometry(size=3, stride=1, padding=1, pool=1)
 

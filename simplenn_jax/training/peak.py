@@ -8,6 +8,7 @@ import numpy as np
 
 from simplenn_jax.base import emitters
 from simplenn_jax.base.machine import usable_cores
+from simplenn_jax.base.mapped import is_mapped
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.solvers.solver import Solver
 
@@ -35,6 +36,10 @@ class Workload(NamedTuple):
     tested: int = 0
     mapped: bool = False  # Whether the inputs are on disk, from where they can be streamed.
     twin: int = 0  # The instances that a second run may train on, while the first is still held.
+
+    @staticmethod
+    def of(x: np.ndarray, val: np.ndarray | None = None) -> "Workload":
+        return Workload(len(x), x.shape[1:], x.dtype, 0 if val is None else len(val), mapped=is_mapped(x))
 
 
 class Peak(NamedTuple):

@@ -1,113 +1,103 @@
-"""Saying so when a run has learnt nothing, with the likely cause."""
+"""A finished run's outcome, which says so if it is of no use, with the likely cause."""
 
 import math
 from typing import NamedTuple
 
-import numpy as np
+import jax
+import jax.numpy as jnp
+
+from simplenn_jax.base.errors import warn
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.objective.objective import C_of
+from simplenn_jax.solvers.any_optax import OptaxSolver
+from simplenn_jax.solvers.solver import Record
+from simplenn_jax.solvers.status import Status
+from simplenn_jax.training.evaluation import Scores
+from simplenn_jax.training.logbook import Snapshot
+from simplenn_jax.training.loop import Loop
 
 # A run that ends at over this many times its first f has diverged.
-DIVERGENCE = 10
+_DIVERGENCE = 10
+# The outcome is judged on this many training instances.
+_JUDGED = 2048
 _FEW_STEPS = 20
 
 
-class Measures(NamedTuple):
-    f: float
-    loss: float  # The mean, without the regulariser.
-    accuracy: float | None  # None unless the targets are classes.
-    commonest: float | None  # The accuracy of always guessing the commonest class.
-    balanced: float | None = None  # The mean of the classes' accuracies; None if they are equally large.
-    classes: int = 0  # Those that occur.
-    loss_error: float = 0.0  # The standard error of `loss`.
-    count: float = 0.0  # The instances behind `accuracy`.
-    balanced_count: float = 0.0  # As many instances as would give an accuracy as sure as `balanced`.
+class Fit(NamedTuple):
+    """`params` are the last, unless earlier ones validated better by more than chance; `f` is theirs."""
 
-    def as_weighted(self, equally: bool) -> "Measures":
-        """Where classes weigh `equally`, it is the balanced accuracy that must beat guessing."""
-        return (
-            self._replace(accuracy=self.balanced, commonest=1 / self.classes, count=self.balanced_count)
-            if equally and self.balanced is not None
-            else self
+    params: PyTree
+    history: list[Record]
+    status: Status
+    f: float
+    seconds: float
+    compile_seconds: float
+
+
+class Outcome(NamedTuple):
+    loop: Loop  # As it ran at the end.
+    last: Snapshot
+    compile_seconds: float = 0.0
+    doubt: str | None = None
+
+    def doubting(self, doubt: str | None) -> "Outcome":
+        """Only the first doubt is said, because the others follow from it."""
+        if doubt is None or self.doubt is not None:
+            return self
+        warn(doubt)
+        return self._replace(doubt=doubt)
+
+    def doubting_part(self, part: str, decided: tuple | None) -> "Outcome":
+        guessing = decided and self.loop.evaluation.task.doubt(decided[0], decided[1], part)
+        cause = "check that both parts have the same labels and scale, or add data or augmentation (--shift)"
+        return self.doubting(
+            f"{guessing}, although it learnt the training data; {cause}" if guessing else None
         )
 
-
-def measures(
-    f: float, loss: float, right: np.ndarray | None, shares: np.ndarray | None, count: int
-) -> Measures:
-    """`right` and `shares` are by class, as shares of all `count` instances."""
-    if right is None or shares is None:
-        return Measures(f, loss, None, None)
-    right, sizes = (np.rint(np.asarray(values, float) * count) for values in (right, shares))
-    right, sizes = right[sizes > 0], sizes[sizes > 0]
-    balanced = float(np.mean(right / sizes)) if len(set(sizes)) > 1 else None
-    accuracy, commonest = float(right.sum() / count), float(sizes.max(initial=0) / count)
-    balanced_count = len(sizes) ** 2 / float(np.sum(1 / sizes) or 1)
-    return Measures(
-        f, loss, accuracy, commonest, balanced, len(sizes), count=count, balanced_count=balanced_count
-    )
+    def fit(self) -> Fit:
+        logbook = self.last.logbook
+        params = jax.tree.map(jnp.asarray, logbook.best)
+        f = math.nan if logbook.f is None else logbook.f
+        return Fit(params, list(logbook.history), self.last.status, f, logbook.seconds, self.compile_seconds)
 
 
-def measures_of(predicted: np.ndarray, indices: np.ndarray) -> Measures:
-    """From class indices, of which -1 is always wrong."""
-    known = indices[indices >= 0]
-    right, sizes = np.bincount(known, (predicted == indices)[indices >= 0]), np.bincount(known)
-    return measures(math.nan, math.nan, right / len(indices), sizes / len(indices), len(indices))
-
-
-def merit(found: Measures) -> float:
-    """What validation compares: the accuracy, or else minus the loss."""
-    return -found.loss if found.accuracy is None else found.accuracy
-
-
-def is_surely_worse(found: Measures, best_merit: float, best_loss_error: float) -> bool:
-    """Whether `found` falls short of the best validation so far by over two standard errors."""
-    if found.accuracy is None:
-        return not merit(found) >= best_merit - 2 * best_loss_error
-    # Agresti and Caffo add a hit and a miss to each side, which keeps the test honest on few instances.
-    size = found.count + 2
-    best, last = ((share * found.count + 1) / size for share in (best_merit, found.accuracy))
-    return best - last > 2 * math.sqrt((best * (1 - best) + last * (1 - last)) / size)
-
-
-def is_guessing(accuracy: float, commonest: float, count: int) -> bool:
-    """Whether an accuracy on `count` instances is within two standard errors, or 5 points, of guessing."""
-    return accuracy < 1 and accuracy <= commonest + min(
-        2 * math.sqrt(commonest * (1 - commonest) / count), 0.05
-    )
-
-
-def no_better(part: str, accuracy: float, commonest: float) -> str:
-    return (
-        f"the model's accuracy on the {part} data, {accuracy:.1%}, is no better than guessing the "
-        f"commonest class ({commonest:.1%})"
-    )
-
-
-def on_other_data(part: str, found: Measures, count: int) -> str | None:
-    accuracy, commonest = found.accuracy, found.commonest
-    if accuracy is None or commonest is None or not is_guessing(accuracy, commonest, count):
-        return None
-    cause = "check that both parts have the same labels and scale, or add data or augmentation (--shift)"
-    return f"{no_better(part, accuracy, commonest)}, although it learnt the training data; {cause}"
-
-
-def doubt(
-    first: Measures, last: Measures, count: int, steps: int, C: float, advice: str, sampled: bool = False
-) -> str | None:
-    """What is wrong with the outcome on `count` training instances, if anything. `advice` is the solver's."""
+def _doubt(loop: Loop, first: Scores, last: Scores, steps: int) -> str | None:
+    """What is wrong with the outcome on the training data, if anything."""
+    has_rate = isinstance(loop.solver, OptaxSolver)
+    advice = "try a lower learning rate (--lr)" if has_rate else "check the scale of the pixels (--scale)"
     # From a good start, f on a small sample can rise by chance.
-    if last.f > first.f + (2 / math.sqrt(count) if sampled else 1e-3) * abs(first.f):
+    sample = loop.evaluation.f_sample or _JUDGED
+    if last.f > first.f + (2 / math.sqrt(sample) if sample < loop.data.total else 1e-3) * abs(first.f):
         return f"f rose from {first.f:.3g} to {last.f:.3g}, so the model is worse than it began; {advice}"
-    if (
-        last.accuracy is None
-        or last.commonest is None
-        or not is_guessing(last.accuracy, last.commonest, count)
-    ):
+    guessing = last.decided and loop.evaluation.task.doubt(*last.decided, "training")
+    if not guessing:
         return None
     # Either the weights were shrunk, or shrinking them is nearly all that the solver has to gain.
     if last.f - last.loss < (first.f - first.loss) / 2 or last.f > 2 * last.loss:
+        C = C_of(loop.objective, loop.data.y, loop.data.total)
         cause = f"the regulariser is too strong for this data and network, so raise --C from {C:g}"
     elif steps < _FEW_STEPS:
         cause = f"it took only {steps} steps, so raise the limit (--time_max, --epoch_max or --iter_max)"
     else:
         cause = f"check the labels and the images with `simplenn data`; {advice}"
-    return f"{no_better('training', last.accuracy, last.commonest)}: {cause}, or let `simplenn auto` choose"
+    return f"{guessing}: {cause}, or let `simplenn auto` choose"
+
+
+def judged(loop: Loop, last: Snapshot) -> Outcome:
+    """With the f of its best weights. The status changes only if f grew tenfold."""
+    evaluation, logbook = loop.evaluation, last.logbook
+    best = loop.replicated(logbook.best)
+    if logbook.f is None:
+        last = last._replace(logbook=logbook._replace(f=evaluation.on_training(best).f))
+    outcome = Outcome(loop, last)
+    if not logbook.history and last.status == Status.TIME_LIMIT:
+        return outcome.doubting("the time ran out before the first step, so raise the limit (--time_max)")
+    if not logbook.history or last.status.failed:
+        return outcome
+    first = evaluation.on_training(loop.completed(loop.replicated(loop.params))[0], _JUDGED)
+    if logbook.history[-1]["f"] > _DIVERGENCE * first.f > 0:
+        return Outcome(loop, last._replace(status=Status.DIVERGED))
+    outcome = outcome.doubting(_doubt(loop, first, evaluation.on_training(best, _JUDGED), last.steps))
+    if outcome.doubt or evaluation.val is None:
+        return outcome
+    return outcome.doubting_part("validation", evaluation.on_validation(best).decided)

@@ -141,7 +141,7 @@ def _label_columns(header: Header, rows: list[Row], choices: Choices) -> list[in
     is_settled = None not in places and (wanted or len(places) == 1 or not (places or choices.labelled))
     if is_settled:
         return [place for place in places if place is not None]
-    name = wanted[places.index(None)] if wanted else "label"
+    name = next((name for name in wanted if header.place_of(name) is None), "label")
     count = "no" if wanted or not places else len(places)
     names = header.names or []
     candidates = ", ".join(map(repr, [*names[:2], *names[2:][-1:]])) + " and so on, " if names else ""

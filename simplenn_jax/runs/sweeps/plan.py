@@ -8,17 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real, naming, notice
-from simplenn_jax.config.options import Flag, read_flags
-from simplenn_jax.runs.inputs import INPUTS
-from simplenn_jax.training.settings import setting_flags
+from simplenn_jax.config.config import known_flags
+from simplenn_jax.config.options import read_flags
 
 MAX_TRIALS = 100_000
 _KEYS = ("train", "grid", "random", "samples", "seeds", "parallel")
-_PATHS = ("data", "val", "test", "net", "init", "pretrained")
-
-
-def _known() -> dict[str, Flag]:
-    return INPUTS | setting_flags()
+_PATHS = ("data", "val", "test", "net", "init", "pretrained", "table")
 
 
 def _table(spec: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -26,7 +21,7 @@ def _table(spec: Mapping[str, Any], name: str) -> dict[str, Any]:
         raise InputError(f"{name} must be a table: [{name}]")
     table = {key.replace("-", "_"): value for key, value in spec.get(name, {}).items()}
     with naming(f"[{name}]"):
-        read_flags(dict.fromkeys(table), _known())
+        read_flags(dict.fromkeys(table), known_flags())
     return table
 
 
@@ -48,7 +43,7 @@ def _draw(name: str, space: Any, generator: random.Random) -> Any:
         check_real(f"each bound of {name}", bound, "(0, inf)" if scale == "log" else "(-inf, inf)")
     low, high = map(math.log, bounds) if scale == "log" else bounds
     value = math.exp(low + u * (high - low)) if scale == "log" else low + u * (high - low)
-    return round(value) if _known()[name].kind is int else float(f"{value:.4g}")
+    return round(value) if known_flags()[name].kind is int else float(f"{value:.4g}")
 
 
 def expand(spec: Mapping[str, Any], base: Path) -> tuple[list[dict[str, Any]], list[str]]:
@@ -56,7 +51,7 @@ def expand(spec: Mapping[str, Any], base: Path) -> tuple[list[dict[str, Any]], l
     if not spec:
         raise InputError("it is empty; give [grid], [random] or seeds")
     for key in spec:
-        if key in _known():
+        if key in known_flags():
             raise InputError(f"{key} must be under [train], [grid] or [random]")
         check_choice("key", key, _KEYS)
     fixed, grid, spaces = (_table(spec, name) for name in _KEYS[:3])
@@ -79,7 +74,7 @@ def expand(spec: Mapping[str, Any], base: Path) -> tuple[list[dict[str, Any]], l
         fixed["val"] = 0.1
     generator = random.Random(0)
     drawn = [{name: _draw(name, space, generator) for name, space in spaces.items()} for _ in range(samples)]
-    known = _known()
+    known = known_flags()
     points = itertools.product(drawn, itertools.product(*axes.values()))
     trials = [
         read_flags(fixed | sample | dict(zip(axes, point, strict=True)), known) for sample, point in points

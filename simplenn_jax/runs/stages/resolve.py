@@ -1,0 +1,154 @@
+"""From a `Config` and its `Inputs` to a `Problem`, or a refusal. Nothing here writes to a run folder."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from simplenn_jax.base.compiling import working_seconds
+from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.base.mapped import MOST_IN_MEMORY, gathered, is_mapped
+from simplenn_jax.base.trees import PyTree, by_path
+from simplenn_jax.config.config import Config
+from simplenn_jax.data.copies import digests_of
+from simplenn_jax.data.dataset import Dataset, required_labels
+from simplenn_jax.models.network import freezing
+from simplenn_jax.models.network.description import describe
+from simplenn_jax.models.network.network import Network, param_shapes
+from simplenn_jax.objective.objective import C_of, Objective
+from simplenn_jax.runs.stages.unseen import twin_instances
+from simplenn_jax.trained.features import NewHead, features_of, training_features
+from simplenn_jax.trained.inputs import Inputs
+from simplenn_jax.trained.model import Model, params_sha256
+from simplenn_jax.trained.outputs import scaling_of
+from simplenn_jax.trained.start import run_key, seeded_params, starting_model, trained_part
+from simplenn_jax.training.build import Arrays, build_loop, objective_for
+from simplenn_jax.training.loop import Loop
+from simplenn_jax.training.peak import Workload
+from simplenn_jax.training.plan import planned
+
+# A whitening layer is fitted to images of about this many values in all.
+_FITTED_VALUES = 2**21
+
+
+class Problem(NamedTuple):
+    """A run that is ready to begin. It holds no host copy of the training images."""
+
+    loop: Loop
+    description: dict[str, Any]  # Of the data and the network, for config.json.
+    model: Model | None = None  # Its `params` are those of the first layers, which the loop does not run.
+    init: Model | None = None
+    head: NewHead | None = None
+    test: Arrays | None = None
+    files: tuple[Any, ...] = ()  # Those that the data was read from.
+    fitting_seconds: float = 0.0  # Spent on the preprocessing, frozen layers and weights that are fitted.
+
+    def trained(self, params: PyTree) -> Model:
+        """The model with these weights of the loop."""
+        assert self.model is not None
+        return dataclasses.replace(self.model, params=(*self.model.params, *params))
+
+
+def workload_of(config: Config, inputs: Inputs, net: Network, depth: int) -> Workload:
+    """`net` and `depth` are what `trained_part` gives."""
+    images, test, count = inputs.train.images, inputs.test, len(inputs.train)
+    work = Workload.of(images, None if inputs.val is None else inputs.val.images)
+    if depth:
+        dtype = np.dtype(config.hardware.dtype)
+        mapped = count * math.prod(net.input_shape) * dtype.itemsize > MOST_IN_MEMORY
+        work = work._replace(shape=net.input_shape, dtype=dtype, mapped=mapped)
+    tested = 0 if test is None or depth or is_mapped(test.images) else len(test)
+    return work._replace(tested=tested, twin=0 if inputs.val else twin_instances(config, count))
+
+
+def _on_its_scale(inputs: Inputs, model: Model) -> Inputs:
+    def converted(part: Dataset, title: str) -> Dataset:
+        images = model.preprocessing.on_its_scale(part.images, title) if model.preprocessing else part.images
+        return dataclasses.replace(part, images=images)
+
+    return dataclasses.replace(
+        inputs,
+        train=converted(inputs.train, "training"),
+        val=inputs.val and converted(inputs.val, "validation"),
+        test=inputs.test and converted(inputs.test, "test"),
+    )
+
+
+def _objective(config: Config, inputs: Inputs, model: Model, net: Network, depth: int) -> Objective:
+    objective = inputs.task.with_loss(objective_for(config, net), targets := inputs.targets)
+    objective = dataclasses.replace(objective, C=C_of(objective, targets, len(targets)))
+    if freezing.weighted_layers(net.layers) == 1 and depth:  # Rounding a head's products gains no time.
+        return dataclasses.replace(objective, bfloat16=False)
+    if config.transfer.pretrained:
+        anchor = model.params[depth:]  # Its head is still zero.
+        body = tuple(by_path(anchor[: freezing.head_place(net)]))
+        return dataclasses.replace(objective, anchor=anchor, pretrained=body)
+    return objective
+
+
+def _drawn_params(config: Config, model: Model, images: np.ndarray) -> PyTree:
+    x = gathered(images, np.arange(0, len(images), -(-images.size // _FITTED_VALUES)))
+    x = x / model.preprocessing.scale - model.preprocessing.mean if model.preprocessing else x
+    return jax.device_get(seeded_params(config.learning.seed, model.net, config.hardware.dtype, x))
+
+
+def _with_memory_of(model: Model, inputs: Inputs) -> Model:
+    """It knows its training images, and those of the model that it starts from."""
+    earlier = [] if inputs.init is None or inputs.init.seen is None else [inputs.init.seen]
+    model = dataclasses.replace(
+        model, seen=np.unique(np.concatenate([digests_of(inputs.train.images), *earlier]))
+    )
+    if inputs.val and (copies := model.copies(inputs.val.images).sum()):
+        notice(f"{copies} of the {len(inputs.val)} validation images are exact copies of training images")
+    return model
+
+
+def resolve(config: Config, inputs: Inputs) -> Problem:
+    if config.limits.patience and inputs.val is None:
+        raise InputError("--patience needs validation data; give --val, such as --val 0.1")
+    began = working_seconds()
+    model = starting_model(config, inputs)
+    inputs = _on_its_scale(inputs, model)
+    seconds = working_seconds() - began
+
+    net, depth = trained_part(config, model.net)
+    objective = _objective(config, inputs, model, net, depth)
+    config = config.with_flags(C=objective.C, scale=model.preprocessing and model.preprocessing.scale)
+    dtype = np.dtype(config.hardware.dtype)
+    plan = planned(
+        config,
+        net.in_groups(objective.group),
+        param_shapes(net, dtype),
+        workload_of(config, inputs, net, depth),
+    )
+
+    began = working_seconds()
+    x, everything = inputs.train.images, np.arange(len(inputs.train))
+    if model.params is None:
+        model = dataclasses.replace(model, params=_drawn_params(config, model, x))
+    if depth:
+        x = training_features(config, inputs, model, depth, everything)
+    head, params = NewHead.of(config, inputs, model) if inputs.needs_head else None, model.params[depth:]
+    if head:
+        params = head.fitted(params, freezing.head_place(net), everything >= 0)
+    seconds += working_seconds() - began
+
+    def arrays(part: Dataset, title: str, depth: int) -> Arrays:
+        images = features_of(config, model, depth, part.images) if depth else part.images
+        return images, inputs.task.targets(required_labels(part), title)
+
+    start = params, run_key(config.learning.seed)
+    val = None if inputs.val is None else arrays(inputs.val, "validation", depth)
+    test = None if inputs.test is None else arrays(inputs.test, "test", 0)
+    scaling = None if depth else scaling_of(model.preprocessing, dtype)
+    loop = build_loop(plan, objective, inputs.task, start, (x, inputs.targets), val, scaling)
+    description = {
+        "network": describe(model.net),
+        "data": inputs.description,
+        "initial_sha256": inputs.init and params_sha256(inputs.init.params),
+        "pretrained": model.pretrained,
+    }
+    front = dataclasses.replace(_with_memory_of(model, inputs), params=model.params[:depth], C=objective.C)
+    return Problem(loop, description, front, inputs.init, head, test, inputs.files, seconds)
