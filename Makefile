@@ -38,10 +38,10 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 
 bench: .venv/.bench  ## Time our kernels beside PyTorch's
-	$(BIN)/python -m experiments.bench
+	$(BIN)/python -m experiments.costs.bench
 
 gpu-check: .venv/.dev  ## A report on an accelerator. First run: .venv/bin/pip install "jax[cuda13]"
-	$(BIN)/python -m experiments.gpu_check $(DATA)
+	$(BIN)/python -m experiments.gpu.check $(DATA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

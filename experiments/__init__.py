@@ -1,1 +1,1 @@
-"""One script a question. Run each from the repository root: python -m experiments.NAME --help."""
+"""One script a question. Run each from the repository root: python -m experiments.GROUP.NAME --help."""

@@ -17,7 +17,9 @@ import simplenn_jax as snn
 
 def parser(name: str, doc: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(f"python -m experiments.{name}", description=doc)
-    made.add_argument("--out", type=Path, default=Path("results", name), help="for results and the figure")
+    made.add_argument(
+        "--out", type=Path, default=Path("results", name.partition(".")[2]), help="for results and the figure"
+    )
     return made
 
 
@@ -33,6 +35,34 @@ def sample_images(count: int, dim: tuple[int, int, int]) -> tuple[np.ndarray, np
     data, rows = snn.load_dataset(), np.arange(count) % 3000
     padded = np.pad(data.images, [(0, 0), (0, dim[0] - 28), (0, dim[1] - 28), (0, 0)])
     return np.repeat(padded, dim[2], axis=3)[rows], data.labels[rows]
+
+
+def problem_for(data: snn.Dataset, net: Any, solver: Any, **options: Any) -> Any:
+    """What `snn.train` would run, for a race that must pause it."""
+    from simplenn_jax.config.config import configured, keyword_flags
+    from simplenn_jax.runs.stages import load, resolve
+
+    return resolve.resolve(*load.load(configured(keyword_flags(options, data=data, net=net, solver=solver))))
+
+
+def loop_for(
+    objective: Any, solver: Any, start: Any, training: Any, scaling: Any = None, **options: Any
+) -> Any:
+    """What `snn.fit` would run. `start` has the first weights and the key."""
+    from simplenn_jax.config.config import configured
+    from simplenn_jax.objective.objective import model_of
+    from simplenn_jax.tasks.task import Unlabelled
+    from simplenn_jax.training import build, peak, plan
+
+    config = configured({"solver": solver, **options})
+    chosen = plan.planned(config, model_of(objective), start[0], peak.Workload.of(training[0]))
+    return build.build_loop(chosen, objective, Unlabelled(np.arange(0)), start, training, None, scaling)
+
+
+def until(loop: Any, steps: int, first: Any = None) -> Any:
+    """The snapshot after `steps` steps in all, from `first` or from the start."""
+    *_, last = loop.with_flags(step_max=steps).snapshots(first or loop.begun())
+    return last
 
 
 def remembered(path: Path, compute: Callable[[], Any]) -> Any:
@@ -80,7 +110,7 @@ def simplenn(*arguments: object, env: dict[str, str] | None = None) -> Finished:
 def bar_figure(
     path: Path, names: list[str], values: list[float], label: str, mark: float | None = None
 ) -> None:
-    from simplenn_jax.store.curves import new_figure, save_figure
+    from simplenn_jax.store.figures import new_figure, save_figure
 
     figure, panels = new_figure(1, 1, width=8, height=1 + 0.27 * len(names))
     panels[0, 0].barh(names, values)

@@ -22,12 +22,9 @@ import jax.numpy as jnp
 import optax
 
 from experiments import common
-from experiments.soap import scale_by_soap
+from experiments.races.soap import scale_by_soap
 from simplenn_jax.base.machine import processor
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.runs.job import make_job
-from simplenn_jax.runs.run import Run
-from simplenn_jax.training.settings import keyword_settings
 
 SHARED = {
     "loss": "cross-entropy",
@@ -82,7 +79,7 @@ def training(entry: Entry, parts: Any, net: str, seed: int) -> Iterator[Result |
     name, rate, steps = entry
     ends = [max(1, steps * turn // TURNS) for turn in range(1, TURNS + 1)]
     if name == "kfac-jax":
-        from experiments import kfac_peer
+        from experiments.races import kfac_peer
 
         yield from kfac_peer.scheduled(*parts, net, SHARED, rate, ends, seed)
         return
@@ -91,13 +88,16 @@ def training(entry: Entry, parts: Any, net: str, seed: int) -> Iterator[Result |
     else:
         # As part of the state, the two numbers leave the compiled step as it is.
         solver = snn.Optax(optax.inject_hyperparams(transformation, ["name"])(name, rate, float(steps)))
-    settings = keyword_settings(solver, SHARED | {"seed": seed, "steps": 10**6})
-    run = Run(make_job(parts[0], net, settings, test=parts[1]))
+    problem, now = common.problem_for(parts[0], net, solver, **SHARED, seed=seed, steps=10**6), None
     for end in ends:
-        run.loop.run(last_step=end)
+        now = common.until(problem.loop, end, now)
         yield None
-    result = run.execute(last_step=steps).result
-    yield {"accuracy": result["test_accuracy"], "seconds": result["seconds"], "steps": result["steps"]}
+    logbook = problem.loop.closed(now).logbook
+    yield {
+        "accuracy": problem.trained(logbook.best).accuracy(parts[1]),
+        "seconds": logbook.seconds,
+        "steps": now.steps,
+    }
 
 
 class Race:
@@ -134,7 +134,7 @@ def steps_within(seconds: float, earlier: Result) -> int:
 
 
 def main() -> None:
-    options = common.parser("rivals", __doc__)
+    options = common.parser("races.rivals", __doc__)
     options.add_argument("data", nargs="?", default="sample", help="DATA or DATA@COUNT, with a test part")
     options.add_argument("--net", default="Swift2")
     options.add_argument("--rivals", nargs="*", choices=RATES, default=list(RATES))

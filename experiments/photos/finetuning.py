@@ -134,7 +134,7 @@ def loading(args: argparse.Namespace) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (enlarged, head, whole, streaming, loading)}
-    options = common.parser("photos", __doc__)
+    options = common.parser("photos.finetuning", __doc__)
     options.add_argument("part", choices=parts)
     options.add_argument("paths", nargs="*", help="TRAIN TEST for head and whole; DATA@COUNT for enlarged")
     options.add_argument("--epochs", type=int, default=3, help="of the peer's all")

@@ -66,7 +66,7 @@ def survives(arguments: list[Any], folder: Path, kills: int, rng: random.Random)
 
 
 def main() -> None:
-    options = common.parser("kills", __doc__)
+    options = common.parser("costs.kills", __doc__)
     options.add_argument("--kills", type=int, default=5, help="for each solver")
     args, rng, rows = options.parse_args(), random.Random(0), []
     for solver in ("newton", "fast-newton", "sgd", "adam"):

@@ -14,7 +14,8 @@ snn.configure(cache=False)
 import jax
 import numpy as np
 
-from experiments import common, torch_peer
+from experiments import common
+from experiments.costs import torch_peer
 from simplenn_jax.base.compiling import call, executable
 from simplenn_jax.cli.output import say_table
 from simplenn_jax.objective.api import requested_execution
@@ -120,7 +121,7 @@ def run_case(
 
 
 def main() -> None:
-    options = common.parser("bench", __doc__)
+    options = common.parser("costs.bench", __doc__)
     options.add_argument("--rounds", type=int, default=7)
     args, names, ratios = options.parse_args(), [], []
     print(f"{environment()['devices']['kind']}, {jax.device_count()} devices")

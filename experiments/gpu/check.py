@@ -11,7 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from experiments import common, recipe
+from experiments import common
+from experiments.races import recipe
 from simplenn_jax.cli.output import say
 
 Row = tuple[str, str, bool | None]
@@ -52,7 +53,7 @@ def probes(data: str, small_net: str | None) -> dict[str, list[dict[str, Any]]]:
 
 
 def probed(arguments: dict[str, Any], env: dict[str, str]) -> list[Row]:
-    done = common.measured("-m", "experiments.gpu_probes", json.dumps(arguments), env=env)
+    done = common.measured("-m", "experiments.gpu.probes", json.dumps(arguments), env=env)
     if done.status:
         return [(arguments["probe"], " / ".join(line for _, line in done.lines[-3:]), False)]
     return json.loads(next(line for _, line in reversed(done.lines) if line.startswith("[[")))
@@ -80,7 +81,7 @@ def race(data: str, seconds: float, folder: Path) -> list[Row]:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = common.parser("gpu_check", __doc__)
+    options = common.parser("gpu.check", __doc__)
     options.add_argument("data", nargs="?", default="cifar10", help="DATA with a test part")
     options.add_argument("--seconds", type=float, default=10, help="of the race; 0 leaves it out")
     options.add_argument("--jobs", type=int, default=6, help="processes at once; a TPU takes only 1")

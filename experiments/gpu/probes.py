@@ -19,17 +19,16 @@ import jax
 import numpy as np
 
 from experiments import common
-from simplenn_jax.base.compiling import executable
+from simplenn_jax.base.compiling import compile_seconds, executable
 from simplenn_jax.base.machine import processor
 from simplenn_jax.base.sizes import format_size
+from simplenn_jax.config.solvers import PRODUCTS
 from simplenn_jax.curvature import products
 from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
 from simplenn_jax.objective.values import value_and_gradient
-from simplenn_jax.runs.job import make_job, resolve_network
-from simplenn_jax.runs.run import Run
-from simplenn_jax.training.observers import run_timed
-from simplenn_jax.training.settings import keyword_settings
+from simplenn_jax.store.networks import network_of
+from simplenn_jax.training.loop import run_timed
 
 # What was measured, the result, and whether it is acceptable; None where there is no right answer.
 Rows = list[tuple[str, str, bool | None]]
@@ -79,7 +78,7 @@ def _median_seconds(function: Callable[..., Any], *args: Any) -> tuple[Any, floa
 
 
 def forms(data: snn.Dataset, net: str, chunk: int) -> Rows:
-    network, key = resolve_network(net, data.dim, len(np.unique(data.labels))), jax.random.key(0)
+    network, key = network_of(net, data.dim, len(np.unique(data.labels))), jax.random.key(0)
     objective, params = snn.Objective(network, bsize=chunk), snn.init_params(key, network)
     rows = distribute(
         requested_execution(objective),
@@ -87,7 +86,7 @@ def forms(data: snn.Dataset, net: str, chunk: int) -> Rows:
         np.unique(data.labels, return_inverse=True)[1],
     )
     seconds = {"gradient": _median_seconds(value_and_gradient, objective, params, rows)[1]}
-    for form in products.PRODUCTS:
+    for form in PRODUCTS:
         matrix, building = _median_seconds(
             lambda *a, form=form: products.build(*a, None, form), objective, params, rows
         )
@@ -99,13 +98,14 @@ def forms(data: snn.Dataset, net: str, chunk: int) -> Rows:
 def pace(data: snn.Dataset, net: str, modes: dict[str, dict[str, Any]], steps: int, **flags: Any) -> Rows:
     rows: Rows = []
     for name, mode in modes.items():
-        settings = keyword_settings("fast-newton", flags | mode | {"horizon": 2 * steps, "steps": 10**6})
-        loop = Run(make_job(data, net, settings)).loop
-        loop.run(last_step=steps)
-        before, taken = loop.logbook.seconds, loop.steps
-        loop.run()
-        step = (loop.logbook.seconds - before) / (loop.steps - taken)
-        result = f"{1e3 * step:.3g} ms per step; compiling took {loop.compile_seconds:.0f} s"
+        loop = common.problem_for(
+            data, net, "fast-newton", **flags | mode, horizon=2 * steps, steps=10**6
+        ).loop
+        began = compile_seconds()
+        half = common.until(loop, steps)
+        last = common.until(loop, 2 * steps, half)
+        step = (last.logbook.seconds - half.logbook.seconds) / (last.steps - half.steps)
+        result = f"{1e3 * step:.3g} ms per step; compiling took {compile_seconds() - began:.0f} s"
         rows.append((f"fast-newton on {Path(net).name}, {name}", result, math.isfinite(step)))
     return rows
 

@@ -81,7 +81,7 @@ def show(runs: Runs) -> None:
 
 
 def draw(races: dict[str, Runs], path: Path) -> None:
-    from simplenn_jax.store.curves import new_figure, save_figure
+    from simplenn_jax.store.figures import new_figure, save_figure
 
     figure, panels = new_figure(1, len(races), width=4.4, height=3.2)
     for (title, runs), panel in zip(races.items(), panels[0], strict=True):
@@ -96,7 +96,7 @@ def draw(races: dict[str, Runs], path: Path) -> None:
 
 
 def main() -> None:
-    options = common.parser("recipe", f"{__doc__} Other flags go to `simplenn auto`.")
+    options = common.parser("races.recipe", f"{__doc__} Other flags go to `simplenn auto`.")
     options.add_argument("data", nargs="+", help="each DATA or DATA@COUNT, with a test part")
     options.add_argument("--seconds", type=float, nargs="+", default=[40, 120], help="auto's budgets")
     options.add_argument("--recipe_seconds", type=float, nargs="*", default=[60, 180])

@@ -16,7 +16,7 @@ from simplenn_jax.cli.output import percent, say_table
 
 
 def main() -> None:
-    options = common.parser("small_sets", __doc__)
+    options = common.parser("races.small_sets", __doc__)
     options.add_argument("data", nargs="+")
     options.add_argument("--seconds", type=float, default=30)
     options.add_argument("--seeds", type=int, default=3)

@@ -20,13 +20,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from experiments import common, twins
-from experiments.flax_models import MODELS
+from experiments import common
+from experiments.races import twins
+from experiments.races.flax_models import MODELS
 from simplenn_jax.base.machine import processor
 from simplenn_jax.cli.output import say_table
 from simplenn_jax.objective.objective import for_inputs
-from simplenn_jax.training.build import build_loop
-from simplenn_jax.training.settings import keyword_settings
 
 Arrays = tuple[np.ndarray, np.ndarray]
 BATCH, FIRST_RATE = 128, 4e-3
@@ -55,22 +54,24 @@ def race_twins(data: snn.Dataset, epochs: int) -> list[tuple[Any, ...]]:
     )
     for name, (model, params) in models.items():
         objective = for_inputs(snn.Objective(model), params, training[0])
-        settings = keyword_settings("fast-newton", {"steps": epochs, "f_sample": 128})
-        loops[name] = build_loop(settings, objective, params, lambda params=params: (params, key), training)
+        loops[name] = common.loop_for(
+            objective, "fast-newton", (params, key), training, steps=epochs, f_sample=128
+        )
+    lasts = dict.fromkeys(loops)
     for epoch in range(1, epochs + 1):
-        for loop in loops.values():
-            loop.run(last_step=epoch * -(-len(data) // BATCH))
+        for name, loop in loops.items():
+            lasts[name] = common.until(loop, epoch * -(-len(data) // BATCH), lasts[name])
     times = {
-        name: np.diff([0, *(r["seconds"] for r in loop.logbook.history)]) for name, loop in loops.items()
+        name: np.diff([0, *(r["seconds"] for r in last.logbook.history)]) for name, last in lasts.items()
     }
     return [
         (
             name,
             f"{statistics.median(times[name]):.2f}",
             f"{statistics.median(times[name] / times['Network']):.2f}",
-            f"{100 * accuracy(jax.jit(functools.partial(models[name][0], loop.logbook.best)), *test):.1f}",
+            f"{100 * accuracy(jax.jit(functools.partial(models[name][0], last.logbook.best)), *test):.1f}",
         )
-        for name, loop in loops.items()
+        for name, last in lasts.items()
     ]
 
 
@@ -116,10 +117,9 @@ def race_model(name: str, data: snn.Dataset, seconds: float, folder: Path) -> li
     predict, paces = jax.jit(functools.partial(module.apply, train=False)), []
 
     def through_us(solver: snn.Solver, steps: int) -> tuple[Any, dict[str, Any]]:
-        settings = keyword_settings(solver, {"steps": 10**6, "f_sample": 256})
-        loop = build_loop(settings, objective, params, lambda: (params, key), training)
-        fit = loop.finish(loop.run(last_step=steps))
-        return model.unwrap(fit.params), {"seconds": fit.seconds, "steps": loop.steps}
+        loop = common.loop_for(objective, solver, (params, key), training, steps=10**6, f_sample=256)
+        last = loop.closed(common.until(loop, steps))
+        return model.unwrap(last.logbook.best), {"seconds": last.logbook.seconds, "steps": last.steps}
 
     def with_adamw(rate: float) -> tuple[Any, dict[str, Any]]:
         def solver(steps: int) -> snn.Solver:
@@ -163,7 +163,7 @@ def race_model(name: str, data: snn.Dataset, seconds: float, folder: Path) -> li
 
 
 def main() -> None:
-    options = common.parser("own_models", __doc__)
+    options = common.parser("races.own_models", __doc__)
     options.add_argument("data", nargs="?", default="sample", help="DATA or DATA@COUNT, with a test part")
     options.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
     options.add_argument("--twin_epochs", type=int, default=5, help="0 leaves the twins out")

@@ -16,7 +16,7 @@ from simplenn_jax.cli.output import say_table
 
 
 def main() -> None:
-    options = common.parser("sensitivity", __doc__)
+    options = common.parser("studies.sensitivity", __doc__)
     options.add_argument("data", nargs="?", default="cifar10", help="with a test part")
     options.add_argument("--scale", type=float, default=1, help="the share of the training images to use")
     options.add_argument(

@@ -12,9 +12,9 @@ import simplenn_jax as snn
 from experiments import common
 from simplenn_jax.base.sizes import format_size, parse_size
 from simplenn_jax.cli.output import say_table
+from simplenn_jax.config.config import known_flags
 from simplenn_jax.config.options import read_flags
 from simplenn_jax.models.network.description import build
-from simplenn_jax.training.settings import setting_flags
 
 WIDE = """layers = [
   { type = "conv", channels = 16, size = 3, padding = 1 }, { type = "tanh" }, { type = "avgpool", size = 2 },
@@ -75,12 +75,12 @@ def measure(net: str, dim: tuple[int, int, int], count: int, flags: list[Any]) -
 
 
 def predicted(result: dict[str, Any]) -> int:
-    flags = read_flags(result["settings"], setting_flags())
+    flags = read_flags(result["settings"], known_flags())
     return snn.memory_report(build(result["network"]), instances=result["count"], **flags)["peak_bytes"]
 
 
 def main() -> None:
-    options = common.parser("memory", __doc__)
+    options = common.parser("costs.memory", __doc__)
     options.add_argument(
         "--budgets",
         action="store_true",

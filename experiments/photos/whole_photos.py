@@ -44,7 +44,7 @@ def scratch_accuracy(data: snn.Dataset, seed: int) -> float:
 
 
 def main() -> None:
-    options = common.parser("whole_photos", __doc__)
+    options = common.parser("photos.whole_photos", __doc__)
     options.add_argument("folder", type=Path, help="with a folder of JPEG files for each class")
     folder = options.parse_args().folder
     for way in WAYS:

@@ -11,7 +11,7 @@ from simplenn_jax.cli.output import percent, say_table
 
 
 def main() -> None:
-    options = common.parser("defaults", __doc__)
+    options = common.parser("studies.defaults", __doc__)
     options.add_argument("data", nargs="?", default="sample", help="DATA or DATA@COUNT, with a test part")
     options.add_argument("--epochs", type=int, default=4)
     args = options.parse_args()

@@ -18,7 +18,7 @@ def network(data: snn.Dataset, depth: int = 4, dropout: bool = False) -> snn.Net
 
 
 def main() -> None:
-    options = common.parser("robustness", __doc__)
+    options = common.parser("studies.robustness", __doc__)
     options.add_argument("data", nargs="?", default="mnist@5000", help="DATA or DATA@COUNT, with a test part")
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()

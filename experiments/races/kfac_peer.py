@@ -13,14 +13,12 @@ import optax
 from kfac_jax._src import patches_second_moment, tag_graph_matcher
 
 import simplenn_jax as snn
+from experiments import common
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.trees import by_path, replaced
 from simplenn_jax.kernels.convolution import convolve, prepared_kernel
 from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.statistics import with_statistics
-from simplenn_jax.runs.job import make_job
-from simplenn_jax.runs.prepare import prepare
-from simplenn_jax.training.settings import keyword_settings
 
 BATCH = 256
 
@@ -148,10 +146,8 @@ def scheduled(
     It pauses after each step in `ends`, and last gives the result. Eleven steps, which compile, are timed as
     the mean of the others.
     """
-    loop, classifier, *_ = prepare(
-        make_job(data, net, keyword_settings("adam", shared | {"seed": seed})), None
-    )
-    model, first, devices = classifier.net, loop.logbook.best, jax.local_device_count()
+    loop, _, classifier, *_ = common.problem_for(data, net, "adam", **shared, seed=seed)
+    model, first, devices = classifier.net, loop.params, jax.local_device_count()
     held = anatomy(model, first, loop.data.instance).held
     fixed, decay = model.prepare(first), 1 / (shared["C"] * len(data))
     scaling, y = classifier.preprocessing, np.unique(data.labels, return_inverse=True)[1]

@@ -35,7 +35,7 @@ def regression_error(size: int, instances: int, seconds: float, seed: int) -> fl
 
 
 def main() -> None:
-    options = common.parser("subsample", __doc__)
+    options = common.parser("studies.subsample", __doc__)
     options.add_argument("data", nargs="*", help="sets of at least 3,000 images")
     options.add_argument("--instances", type=int, default=2000)
     options.add_argument("--seconds", type=float, default=25)

@@ -3,11 +3,11 @@
 import json
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import simplenn_jax as snn
-from simplenn_jax.training.settings import keyword_settings
 
 snn.configure()
 
@@ -17,9 +17,6 @@ import psutil
 from experiments import common
 from simplenn_jax.base import compiling
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.reports.profile import Profiler
-from simplenn_jax.runs.job import make_job
-from simplenn_jax.runs.run import Run
 
 # What was measured, its value, and the target that it should stay under.
 Rows = Iterator[tuple[str, float, float]]
@@ -82,34 +79,35 @@ def loading(folder: Path) -> Rows:
 
 
 def checkpoints(folder: Path) -> Rows:
-    class TimedRun(Run):
-        saving = 0.0
+    def wall(solver: str, out: Path | None) -> tuple[float, float]:
+        """The seconds from the first record to the last, on the wall's clock and on that of training."""
+        times = []
 
-        def recorded(self, *arguments: object) -> None:
-            began = time.perf_counter()
-            super().recorded(*arguments)
-            self.saving += time.perf_counter() - began
+        def note(record: dict) -> None:
+            times.append((time.perf_counter(), record["seconds"]))
+
+        snn.train(snn.load_dataset(), solver=solver, steps=6, out=out, callback=note)
+        return tuple(np.subtract(times[-1], times[0]))
 
     for solver in ("newton", "fast-newton"):
-        run = TimedRun(make_job(snn.load_dataset(), None, keyword_settings(solver, {"steps": 3})))
-        seconds = run.execute(folder / solver).result["seconds"]
-        yield f"checkpoints, {solver} (% of training)", 100 * run.saving / seconds, 3
+        (kept, training), (unkept, other) = wall(solver, folder / solver), wall(solver, None)
+        yield f"checkpoints, {solver} (% of training)", 100 * (kept - training - unkept + other) / training, 3
 
 
 def profile(folder: Path) -> Rows:
-    def seconds(profiled: bool) -> tuple[float, float]:
-        """On the training clock, and on the wall's."""
-        run = Run(make_job(snn.load_dataset(), None, keyword_settings("newton", {"steps": 3})))
-        profilers.extend([Profiler(run.loop)] if profiled else [])
-        began = time.perf_counter()
-        result = run.execute(observers=profilers[-1:] if profiled else []).result
-        return result["seconds"], time.perf_counter() - began - run.loop.compile_seconds
+    def seconds(run: Callable[..., Any]) -> tuple[Any, float]:
+        """The result, and the wall's seconds without compiling."""
+        began = compiling.working_seconds()
+        return run(snn.load_dataset(), steps=3), compiling.working_seconds() - began
 
-    profilers: list[Profiler] = []
-    training, wall = np.median([np.divide(seconds(True), seconds(False)) for _ in range(3)], axis=0)
+    ratios = []
+    for _ in range(3):
+        (measured, with_it), (model, without) = seconds(snn.profile), seconds(snn.train)
+        ratios.append((measured.summary["seconds"] / model.result["seconds"], with_it / without))
+    training, wall = np.median(ratios, axis=0)
     yield "training time with a profile over without", training, 1.5
     yield "the same, with collecting and reading the traces", wall, 1.5
-    summary = profilers[-1].profile().summary
+    summary = measured.summary
     yield (
         "unattributed (% of the run)",
         100 * summary["functions"][-1]["self_seconds"] / summary["seconds"],
@@ -138,7 +136,7 @@ def main() -> None:
         question.__name__: question
         for question in (start, growth, low_memory, loading, checkpoints, profile, sweep)
     }
-    options = common.parser("costs", __doc__)
+    options = common.parser("costs.overheads", __doc__)
     options.add_argument("--only", nargs="+", choices=questions, default=questions)
     args, rows = options.parse_args(), []
     for name in args.only:

@@ -1,28 +1,26 @@
 """Running one solver against the clock, and tuning the first-order ones."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 import simplenn_jax as snn
+from experiments import common
 from simplenn_jax.base.compiling import call
 from simplenn_jax.data.labels import class_indices, classes_of
 from simplenn_jax.data.preprocessing import learn
-from simplenn_jax.models.network.network import param_shapes
 from simplenn_jax.objective.api import requested_execution
 from simplenn_jax.objective.examples import distribute
 from simplenn_jax.objective.execution import replicate
 from simplenn_jax.objective.values import score, value
-from simplenn_jax.runs.job import resolve_network
-from simplenn_jax.runs.prepare import seeded_start
-from simplenn_jax.trained.model import scaling_of
-from simplenn_jax.training.build import build_loop
+from simplenn_jax.store.networks import network_of
+from simplenn_jax.trained.outputs import scaling_of
+from simplenn_jax.trained.start import run_key, seeded_params
+from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
-from simplenn_jax.training.observers import Observer
-from simplenn_jax.training.settings import keyword_settings
+from simplenn_jax.training.watchers import Watcher, follow
 
 RATES = {"adam": (3e-4, 6e-4, 1e-3, 2e-3, 4e-3), "sgd": (0.002, 0.005, 0.01, 0.02, 0.04)}
 BATCHES = (64, 128)
@@ -30,13 +28,21 @@ BATCHES = (64, 128)
 _CHEAP_F = 10_000
 
 
-class Track(Observer):
+def _accuracy(objective: snn.Objective, params: Any, data: Any) -> Any:
+    decisions, targets, counted = score(objective, params, data, lambda z: z.argmax(1)).rows
+    return ((decisions.astype(targets.dtype) == targets) & counted).mean(where=counted)
+
+
+class Track(Watcher):
     """One problem on the devices, and the curve of the solver now running on it."""
 
     def __init__(self, data: snn.Dataset, held_out: snn.Dataset, net: str) -> None:
         classes, self._raw = classes_of(data.labels), data
-        self.net, self._preprocessing = resolve_network(net, data.dim, len(classes)), learn(data.images)
-        self._objective, self._y = snn.Objective(self.net), class_indices(data.labels, classes, "training")
+        self.net, self._preprocessing = network_of(net, data.dim, len(classes)), learn(data.images)
+        self._objective, self._y = (
+            snn.Objective(self.net, C=0.01),
+            class_indices(data.labels, classes, "training"),
+        )
         execution, self._scaling = (
             requested_execution(self._objective),
             scaling_of(self._preprocessing, np.float32),
@@ -57,14 +63,13 @@ class Track(Observer):
             {
                 "seconds": seconds,
                 "f": None if f is None else float(f),
-                "accuracy": float(call(score, self._objective, params, self._held)[1].sum()),
+                "accuracy": float(call(_accuracy, self._objective, params, self._held)),
             }
         )
 
-    def ticked(self, loop: Loop) -> None:
-        self._measure(loop.logbook.seconds, loop.solver.result(loop.state), getattr(loop.state, "f", None))
-
-    def stops(self) -> snn.Status | None:
+    def seen(self, loop: Loop, now: Snapshot) -> snn.Status | None:
+        if now.steps:
+            self._measure(now.logbook.seconds, loop.solver.result(now.state), getattr(now.state, "f", None))
         return snn.Status.STOPPED if self._curve and self._curve[-1]["accuracy"] >= self._goal else None
 
     def run(
@@ -76,30 +81,25 @@ class Track(Observer):
         *,
         limit: int = 10**6,
         seconds: float | None = None,
-        steps: float = math.inf,
+        steps: int | None = None,
     ) -> dict[str, Any]:
         """A point about every `gap` seconds, and one at the end, which may come at the accuracy `goal`."""
         self._curve, self._gap, self._goal = [], gap, goal
-        settings = keyword_settings(solver, {"steps": limit, "time_max": seconds})
-        start = functools.partial(seeded_start, seed, self.net, np.float32)
-        loop = build_loop(
-            settings,
-            self._objective,
-            param_shapes(self.net),
-            start,
-            (self._raw.images, self._y),
-            scaling=self._scaling,
+        start = seeded_params(seed, self.net, np.float32), run_key(seed)
+        limits = {"steps": limit, "time_max": seconds, "step_max": steps}
+        loop = common.loop_for(
+            self._objective, solver, start, (self._raw.images, self._y), self._scaling, **limits
         )
-        status = loop.run([self], steps)
-        self._measure(loop.logbook.seconds, solver.result(loop.state), last=True)
+        last = follow(loop, loop.snapshots(loop.begun()), [self])
+        self._measure(last.logbook.seconds, solver.result(last.state), last=True)
         return {
             "curve": self._curve,
-            "status": str(status),
-            "epochs": solver.position(loop.state, len(self._y)),
+            "status": str(last.status),
+            "epochs": solver.position(last.state, len(self._y)),
         }
 
     def run_kfac(self, seed: int, seconds: float, gap: float) -> dict[str, Any]:
-        from experiments import kfac_peer
+        from experiments.races import kfac_peer
 
         self._curve, self._gap = [], gap
         x = self._raw.images / np.float32(self._preprocessing.scale) - self._preprocessing.mean.astype(
@@ -111,7 +111,7 @@ class Track(Observer):
             return now >= seconds
 
         kfac_peer.run(
-            self.net, seeded_start(seed, self.net, np.float32)[0], x, self._y, self._objective.C, seed, watch
+            self.net, seeded_params(seed, self.net, np.float32), x, self._y, self._objective.C, seed, watch
         )
         return {"curve": self._curve, "status": "time_limit"}
 

@@ -41,7 +41,7 @@ def cell(data: snn.Dataset, net: str, C: float, share: float, args: argparse.Nam
 
 
 def main() -> None:
-    options = common.parser("published", __doc__)
+    options = common.parser("studies.published", __doc__)
     options.add_argument("data", nargs="?", default="cifar10", help="all of CIFAR-10, with its test part")
     options.add_argument("--iterations", type=int, default=100, help="the study has 100")
     options.add_argument("--nets", nargs="+", choices=ACCURACY, default=["CNN_4layers"])

@@ -14,7 +14,8 @@ if __name__ == "__main__":
 import jax
 import numpy as np
 
-from experiments import common, recipe
+from experiments import common
+from experiments.races import recipe
 from simplenn_jax.base.machine import processor
 from simplenn_jax.base.sizes import format_size
 from simplenn_jax.cli.output import percent, say_table
@@ -124,7 +125,7 @@ def cost(args: argparse.Namespace) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (calibration, labels, best_C, cost)}
-    options = common.parser("curvature", __doc__)
+    options = common.parser("studies.curvature", __doc__)
     options.add_argument("part", choices=parts)
     options.add_argument("data", nargs="+", help="each DATA or DATA@COUNT, with a test part")
     options.add_argument("--C", type=float, default=1)

@@ -16,9 +16,9 @@ if __name__ == "__main__":
     snn.configure()
 
 from experiments import common
-from experiments.race_entrants import BATCHES, RATES, Track, first_order, speed_of
+from experiments.races.race_entrants import BATCHES, RATES, Track, first_order, speed_of
 from simplenn_jax.cli.output import say_table
-from simplenn_jax.store.curves import new_figure, save_figure
+from simplenn_jax.store.figures import new_figure, save_figure
 
 SOLVERS = ("fast-newton", "newton", "adam", "sgd", "kfac-jax")
 Runs = dict[str, list[dict[str, Any]]]
@@ -150,7 +150,7 @@ def draw(races: dict[str, Runs], path: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    options = common.parser("race", __doc__)
+    options = common.parser("races.race", __doc__)
     options.add_argument(
         "data", nargs="*", default=["sample"], help="each DATA or DATA@COUNT, with a test part"
     )

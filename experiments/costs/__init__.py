@@ -1,0 +1,1 @@
+"""What kernels, memory, start-up and kills cost."""

@@ -1,0 +1,1 @@
+"""Time to an accurate model, beside other solvers and libraries."""
