@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from experiments import gpu_check, gpu_probes, race
+from experiments.gpu import check as gpu_check
+from experiments.gpu import probes as gpu_probes
+from experiments.races import race
 from tests.cases import write_tiny_files
 
 pytestmark = pytest.mark.usefixtures("float32")

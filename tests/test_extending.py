@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from experiments.kills import outcome
+from experiments.costs.kills import outcome
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, linear, ridge, stripes, tiny_problem
 
@@ -66,15 +66,6 @@ def test_a_solver_of_ones_own_fits_any_model():
     params, x, y = ridge()
     fit = snn.fit(snn.Objective(linear, C=np.inf), Signum(), params, x, y, key=KEY, steps=20)
     assert fit.f < 0.05 * np.mean(y**2)
-
-
-def test_a_solver_need_not_subclass_ours():
-    class Plain:
-        name = "plain"
-        rate, rows, init, step = 0.02, 16, Signum.init, Signum.step
-
-    ours, plain = (snn.fit(snn.Objective(linear), s, *ridge(), key=KEY, steps=2) for s in (Signum(), Plain()))
-    assert error(plain.params, ours.params) < 1e-12
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,13 +10,14 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.base.backend import Backend, tracing_for
-from simplenn_jax.curvature import laplace, products
+from simplenn_jax.config.solvers import PRODUCTS
+from simplenn_jax.curvature import laplace
 from simplenn_jax.models.network.freezing import frozen
 from simplenn_jax.objective.api import placed
 from simplenn_jax.objective.statistics import with_statistics
 from tests.cases import KEY, TINY, stripes
 from tests.models.modules import wrapped
-from tests.objective.test_against_oracle import EVERY_LAYER
+from tests.networks import EVERY_LAYER
 
 SWIFT = snn.preset("Swift0", (6, 6, 1), 3)
 AS_AUTO = {"loss": "cross-entropy", "smoothing": 0.1, "group": 8, "augment": snn.Augment(True, 1, True, True)}
@@ -48,7 +49,7 @@ def step_operations(solver, objective, params, data, **options):
 @pytest.mark.parametrize(
     "solver",
     [
-        *(snn.NewtonCG(product=product) for product in products.PRODUCTS),
+        *(snn.NewtonCG(product=product) for product in PRODUCTS),
         snn.NewtonCG(preconditioner="kronecker"),
         snn.FastNewton(),
         snn.Optax(optax.adamw(1e-3)),

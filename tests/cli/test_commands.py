@@ -8,11 +8,10 @@ import pytest
 from PIL import Image
 
 import simplenn_jax as snn
-from simplenn_jax.cli.declared import FLAGS
+from simplenn_jax.cli.options import FLAGS
+from simplenn_jax.config.config import Config
 from simplenn_jax.config.options import flags_declared
-from simplenn_jax.runs.inputs import INPUTS
-from simplenn_jax.solvers.solver import SOLVERS
-from simplenn_jax.training.settings import Settings
+from simplenn_jax.config.solvers import SOLVERS
 from tests.cases import error, stripes, write_tiny_files
 from tests.data import formats
 
@@ -196,11 +195,21 @@ def test_a_file_of_labels_is_not_used_for_the_test_images(cli, tiny):
     assert (status, "other.npy: it holds no labels" in err) == (2, True)
 
 
-def test_the_flags_read_from_the_source_are_the_declared_ones():
-    ours = [cls for cls in (Settings, *SOLVERS.values()) if cls.__module__.startswith("simplenn_jax")]
-    declared = [pair for cls in ours for pair in flags_declared(cls).items()]
-    assert {name for name, _ in declared} == set(FLAGS) - set(INPUTS)
-    assert all(flag.kind is FLAGS[name].kind and flag.help in FLAGS[name].help for name, flag in declared)
+def test_the_command_has_every_option_of_ours():
+    ours = [cls for cls in SOLVERS.values() if cls.__module__.startswith("simplenn_jax")]
+    assert {name for cls in ours for name in flags_declared(cls)} | set(Config().settings()) <= set(FLAGS)
+
+
+def test_the_help_is_in_groups_and_fits_each_command(cli):
+    train, auto, memory, profile = (
+        " ".join(cli(name, "--help")[1].split()) for name in ("train", "auto", "memory", "profile")
+    )
+    titles = ["Options:", "Data and network:", "When to stop:", "Reading DATA:", "sgd and adam:"]
+    assert sorted(titles, key=train.index) == titles
+    assert ["seconds of training. Default: 60." in text for text in (train, auto)] == [False, True]
+    assert ["Default: CNN_4layers" in text for text in (train, auto)] == [True, False]
+    assert [("--GNsize" in text, "--seed" in text) for text in (memory, profile)] == [(True, False)] * 2
+    assert cli("memory", "--dim", 8, 8, 1, "--seed", 3)[0] == 0
 
 
 @pytest.mark.parametrize(("chunk", "warns"), [(4, True), (64, False)])

@@ -7,7 +7,7 @@ from simplenn_jax.models.network.layer import LAYER_TYPES
 from simplenn_jax.models.network.network import param_shapes
 from tests import oracle
 from tests.cases import error, flat
-from tests.objective.test_against_oracle import EVERY_LAYER, networks, random_like
+from tests.networks import EVERY_LAYER, networks, random_like
 
 HOMOGENEOUS = snn.Network(
     (8, 7, 2),

@@ -13,7 +13,7 @@ from simplenn_jax.objective.examples import in_groups, rows_of
 from simplenn_jax.objective.statistics import with_statistics
 from tests import oracle
 from tests.cases import KEY, error, flat, placed, stripes, tiny_problem, up_to
-from tests.objective.test_against_oracle import random_like
+from tests.networks import random_like
 
 BODY = snn.Conv(3, 3, padding=1, bias=False), snn.MaxPool(2), snn.BatchNorm(), snn.Tanh()
 NET = snn.Network((6, 6, 1), (*BODY, snn.Dense(4), snn.BatchNorm(scale=False), snn.Relu(), snn.Dense(3)))

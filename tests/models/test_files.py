@@ -8,7 +8,7 @@ import simplenn_jax as snn
 from simplenn_jax.models.network.description import build, describe
 from simplenn_jax.store.networks import from_config, parse_config
 from tests.cases import REFERENCE, TINY, TINY_TOML
-from tests.objective.test_against_oracle import EVERY_LAYER, networks
+from tests.networks import EVERY_LAYER, networks
 
 CONFIG = (REFERENCE / "plain.config").read_text()
 POOLED = (snn.Relu(), snn.MaxPool(2))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from experiments import flax_models, twins
+from experiments.races import flax_models, twins
 from simplenn_jax.base.trees import by_path, replaced
 from simplenn_jax.curvature import factors
 from simplenn_jax.models.sites import anatomy

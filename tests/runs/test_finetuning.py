@@ -7,90 +7,23 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from jax import lax
 
 import simplenn_jax as snn
 from simplenn_jax.base.trees import by_path
+from simplenn_jax.config.config import configured
 from simplenn_jax.data.dataset import held_out_rows
 from simplenn_jax.data.resizing import resized
-from simplenn_jax.recipes import finetuning
-from simplenn_jax.runs.auto import auto_job
-from simplenn_jax.runs.job import make_job
-from simplenn_jax.tasks.heads import head_sample
+from simplenn_jax.recipes import choosing, finetuning
+from simplenn_jax.recipes.speed import Speed
+from simplenn_jax.runs.stages.load import load
+from simplenn_jax.tasks.classification import Classification
 from simplenn_jax.trained.pretrained import load_pretrained
-from simplenn_jax.training.settings import Settings
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, spawn, stripes, tiny_problem
 from tests.data import formats
+from tests.resnets import DEVIATION, MEAN, as_torch_computes, write_resnet
 
 pytestmark = pytest.mark.usefixtures("float32")
-MEAN, DEVIATION = np.array([0.5, 0.4, 0.3]), np.array([0.2, 0.3, 0.25])
-
-
-def write_resnet(folder, bottleneck=False, architecture="resnet18", side=16):
-    rng, tensors = np.random.default_rng(0), {}
-
-    def add(convolution, norm, inputs, outputs, size):
-        tensors[f"{convolution}.weight"] = rng.normal(size=(outputs, inputs, size, size)) / (
-            size * inputs**0.5
-        )
-        for part in ("weight", "bias", "running_mean", "running_var"):
-            tensors[f"{norm}.{part}"] = rng.uniform(0.5, 1, outputs) - 0.6 * (
-                part in ("bias", "running_mean")
-            )
-
-    add("conv1", "bn1", 3, 6, 7)
-    for name, width in (("layer1.0", 6), ("layer2.0", 16)):
-        for number, size in enumerate((1, 3, 1) if bottleneck else (3, 3), 1):
-            add(f"{name}.conv{number}", f"{name}.bn{number}", 6 if number == 1 else width, width, size)
-    add("layer2.0.downsample.0", "layer2.0.downsample.1", 6, 16, 1)
-    tensors |= {
-        "fc.weight": rng.normal(size=(5, 16)),
-        "fc.bias": rng.normal(size=5),
-        "bn1.num_batches_tracked": np.ones(()),
-    }
-    folder.mkdir()
-    safetensors.numpy.save_file(
-        {name: np.float32(t)[...] for name, t in tensors.items()}, folder / "model.safetensors"
-    )
-    about = {"input_size": [3, side, side], "mean": MEAN.tolist(), "std": DEVIATION.tolist()}
-    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": about}))
-    return tensors
-
-
-def as_torch_computes(tensors, images):
-    def layer(x, convolution, norm, stride=1):
-        kernel, (scale, bias, mean, variance) = (
-            np.float32(tensors[f"{convolution}.weight"]),
-            (
-                tensors[f"{norm}.{p}"][:, None, None]
-                for p in ("weight", "bias", "running_mean", "running_var")
-            ),
-        )
-        y = lax.conv_general_dilated(
-            np.float32(x), kernel, (stride,) * 2, [(kernel.shape[2] // 2,) * 2] * 2, precision="highest"
-        )
-        return (np.asarray(y) - mean) / np.sqrt(variance + 1e-5) * scale + bias
-
-    x = layer(((images / 255 - MEAN) / DEVIATION).transpose(0, 3, 1, 2), "conv1", "bn1", 2).clip(0)
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3)
-    )
-    x = windows[:, :, ::2, ::2].max((4, 5))
-    for name in sorted({name[:8] for name in tensors if name.startswith("layer")}):
-        stride, count, y = (
-            2 if name[5] > "1" and name[7] == "0" else 1,
-            2 + (f"{name}.conv3.weight" in tensors),
-            x,
-        )
-        for number in range(1, count + 1):
-            y = layer(
-                y.clip(0), f"{name}.conv{number}", f"{name}.bn{number}", stride if number == count - 1 else 1
-            )
-        if f"{name}.downsample.0.weight" in tensors:
-            x = layer(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
-        x = (y + x).clip(0)
-    return x.mean((2, 3)) @ tensors["fc.weight"].T + tensors["fc.bias"]
 
 
 @pytest.mark.parametrize("bottleneck", [False, True])
@@ -233,12 +166,16 @@ def test_balance_and_patience(cli):
     x, y = stripes(300)
     rows = (y == 0) | (np.arange(300) < 24)
     data = snn.Dataset(
-        x[rows], y[rows], snn.Dataset(x[rows], y[rows]), val=snn.Dataset(x[rows][:60], y[rows][:60])
+        x[rows],
+        y[rows],
+        snn.Dataset(stripes(300, seed=1)[0][rows], y[rows]),
+        val=snn.Dataset(x[rows][:60], y[rows][:60]),
     )
     plain, balanced = (
-        snn.train(data, TINY, C=0.02, balance=b, patience=3, GNsize=116, devices=1) for b in (False, True)
+        snn.train(data, TINY, C=0.02, balance=b, patience=3, keep="best", GNsize=116, devices=1)
+        for b in (False, True)
     )
-    recalls = [np.mean(plain.predict(data.images[data.labels == c]) == c) for c in range(3)]
+    recalls = [np.mean(plain.predict(data.test.images[data.labels == c]) == c) for c in range(3)]
     assert plain.result["test_balanced_accuracy"] == pytest.approx(np.mean(recalls))
     assert balanced.result["test_balanced_accuracy"] > plain.result["test_balanced_accuracy"] + 0.2
     assert (balanced.result["status"], len(balanced.history) - balanced.result["best_iteration"]) == (
@@ -251,7 +188,7 @@ def test_balance_and_patience(cli):
 
 def test_the_sample_for_a_new_head_is_unrelated_to_a_split():
     labels = np.arange(2000) % 10
-    rows = head_sample(labels)
+    rows = Classification(np.arange(10)).head_sample(labels)
     assert np.bincount(labels[rows]).tolist() == [25] * 10
     assert 0.1 < held_out_rows(labels, 0.2, 0)[rows].mean() < 0.3
 
@@ -262,22 +199,23 @@ def test_the_sample_for_a_new_head_is_unrelated_to_a_split():
 def test_auto_goes_deeper_only_where_the_time_allows_and_the_head_falls_short(
     tmp_path, photos, monkeypatch, gflop, accuracy, freeze
 ):
-    monkeypatch.setattr(finetuning, "_head_accuracy", lambda job: accuracy)
-    job = make_job(snn.Dataset(*stripes(48)), None, Settings(pretrained=tmp_path / "net"))
-    assert finetuning._depth(job, gflop).value == freeze
+    monkeypatch.setattr(finetuning, "_head_accuracy", lambda config, inputs: accuracy)
+    loaded = load(configured({"data": snn.Dataset(*stripes(48)), "pretrained": tmp_path / "net"}))
+    assert finetuning._depth(*loaded, gflop).value == freeze
 
 
 def test_only_deeper_layers_take_enlarged_images_at_a_smaller_size(tmp_path):
     write_resnet(tmp_path / "net", side=224)
     rng, labels = np.random.default_rng(0), np.array(list("abab"))
-    enlarged = resized(rng.integers(0, 256, (4, 12, 12, 3), np.uint8), (224, 224, 3))
+    enlarged = resized(rng.integers(0, 256, (4, 12, 12, 3), np.uint8), (224, 224, 3), True)
     one_sharp = np.concatenate([enlarged[:3], rng.integers(0, 256, (1, 224, 224, 3), np.uint8)])
     for name, images in (("enlarged", enlarged), ("one-sharp", one_sharp)):
         formats.pictures(tmp_path / name, images, labels)
 
     def side(name, **flags):
-        job = auto_job({"data": str(tmp_path / name), "pretrained": str(tmp_path / "net"), **flags})
-        return job.data.dim[0]
+        given, speed = {"data": tmp_path / name, "pretrained": tmp_path / "net", **flags}, Speed(50, None)
+        _, inputs = load(configured(given), sizing=choosing.sizing(given, speed))
+        return (choosing.true_size(given, inputs, speed) or inputs.train.dim)[0]
 
     assert side("enlarged", freeze=0) == 96
     assert side("enlarged", freeze="all") == side("enlarged") == side("one-sharp", freeze=0) == 224
@@ -291,9 +229,9 @@ def test_only_deeper_layers_take_enlarged_images_at_a_smaller_size(tmp_path):
 def test_deeper_layers_are_regularised_by_how_well_the_head_does(
     tmp_path, photos, monkeypatch, accuracy, freeze, expected
 ):
-    monkeypatch.setattr(finetuning, "_head_accuracy", lambda job: accuracy)
+    monkeypatch.setattr(finetuning, "_head_accuracy", lambda config, inputs: accuracy)
     values = {"freeze": freeze, "bfloat16": False, "flip": False}
-    job = make_job(snn.Dataset(*stripes(48)), None, Settings(pretrained=str(tmp_path / "net")))
-    for choice in finetuning.finetuning_rules(job, 3, values, 100):
+    loaded = load(configured({"data": snn.Dataset(*stripes(48)), "pretrained": tmp_path / "net"}))
+    for choice in finetuning.finetuning_rules(*loaded, values, 100):
         values[choice.flag] = choice.value
     assert {flag for flag in ("epoch_max", "smoothing", "shift") if values.get(flag)} == expected

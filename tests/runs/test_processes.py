@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import simplenn_jax as snn
-from experiments.kills import survives
+from experiments.costs.kills import survives
 from tests.cases import error, spawn, write_tiny_files
 
 

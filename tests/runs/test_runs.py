@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from experiments.kills import outcome
-from simplenn_jax.runs.job import make_job
-from simplenn_jax.runs.run import Run
+from experiments.costs.kills import outcome
+from simplenn_jax.runs.request import Request
+from simplenn_jax.runs.train import run_train
 from simplenn_jax.store import files
-from simplenn_jax.training.observers import Observer
-from simplenn_jax.training.settings import keyword_settings
+from simplenn_jax.training.watchers import Watcher
 from tests.cases import TINY, flat, stripes, up_to
 
 pytestmark = pytest.mark.usefixtures("float32")
@@ -69,16 +68,17 @@ def test_a_run_folder_holds_the_contracts_files(tmp_path):
 
 @pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
 def test_a_signal_inside_an_epoch_then_a_higher_limit_give_the_unbroken_run(tmp_path, solver):
-    class Signal(Observer):
-        def ticked(self, loop):
-            os.kill(os.getpid(), signal.SIGTERM)
+    class Signal(Watcher):
+        def seen(self, loop, now):
+            if now.steps:
+                os.kill(os.getpid(), signal.SIGTERM)
 
     train(solver, out=tmp_path / "whole")
-    run = Run(make_job(DATA, TINY, keyword_settings(solver, {"C": 1, "steps": 3, "shift": 1}), 0.2))
+    given = {"data": DATA, "net": TINY, "solver": solver, "val": 0.2, "C": 1, "steps": 3, "shift": 1}
     with pytest.raises(KeyboardInterrupt):
-        run.execute(tmp_path / "broken", observers=[Signal()])
-    assert files.read_if_there(tmp_path / "broken", files.RESULT)["status"] == "interrupted"
-    assert run.loop.steps == 1
+        run_train(given, Request(tmp_path / "broken", watchers=[Signal()]))
+    result = files.read_if_there(tmp_path / "broken", files.RESULT)
+    assert (result["status"], result["steps"]) == ("interrupted", 1)
     for steps in (3, 5, 5):
         train(solver, out=tmp_path / "broken", resume=True, steps=steps)
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
@@ -110,7 +110,7 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, good_writes):
         ({"chunk": 2}, "setting chunk"),
         ({"solver": snn.NewtonCG(20, xi=0.2)}, "xi was 0.1"),
         ({"data": DATA[:60]}, "training data was SHA-256"),
-        ({"val": None}, "validation data was a share of 0.2"),
+        ({"val": "none"}, "validation data was a share of 0.2"),
         ({"steps": 1}, "2 are already done"),
         ({"resume": False}, "never overwritten"),
     ],
@@ -183,7 +183,7 @@ def test_predictions_come_in_the_users_labels(names):
 
 
 def test_test_data_may_lack_classes_or_have_new_ones():
-    x, y = stripes()
+    x, y = stripes(seed=2)
     with pytest.warns(snn.InputWarning, match="count as wrong: 9"):
         model = train(test=snn.Dataset(x[y < 2][:20], 9 * y[y < 2][:20]))
     assert model.result["test_accuracy"] == np.mean(model.predict(x[y == 0][:10]) == 0) / 2
@@ -206,11 +206,12 @@ def test_data_that_does_not_fit_is_refused(tmp_path, data, message):
 def test_tensorboard_gets_each_record(tmp_path):
     from tensorboardX.proto.event_pb2 import Event
 
-    model, found = train(out=tmp_path, tensorboard=True), {}
-    for file in (tmp_path / "tensorboard").iterdir():
-        content = file.read_bytes()
-        while content:  # Each record is a length, a checksum, an event and a checksum.
-            size = int.from_bytes(content[:8], "little")
-            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-            found.update((event.step, v.simple_value) for v in event.summary.value if v.tag == "f")
+    train(out=tmp_path, tensorboard=True, steps=2)
+    model, found = train(out=tmp_path, tensorboard=True, resume=True), {}
+    (file,) = (tmp_path / "tensorboard").iterdir()
+    content = file.read_bytes()
+    while content:  # Each record is a length, a checksum, an event and a checksum.
+        size = int.from_bytes(content[:8], "little")
+        event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+        found.update((event.step, v.simple_value) for v in event.summary.value if v.tag == "f")
     assert found == {record["iteration"]: record["f"] for record in model.history}

@@ -6,11 +6,11 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.base import compiling
-from simplenn_jax.runs.job import Job
+from simplenn_jax.config.config import configured
 from simplenn_jax.runs.sweeps.figure import summary_figure
 from simplenn_jax.runs.sweeps.plan import expand
 from simplenn_jax.runs.sweeps.run import side_by_side
-from simplenn_jax.training.settings import Settings
+from simplenn_jax.tasks.classification import Classification
 from tests.cases import write_tiny_files
 
 SWEEP = """
@@ -108,8 +108,8 @@ def test_random_search_is_seeded_and_keeps_to_its_ranges(tmp_path):
 
 
 def test_trials_share_the_devices_only_if_one_cannot_fill_them():
-    job = Job(snn.load_dataset(), None, Settings(snn.Adam()))
-    assert [side_by_side(job, devices, 5) for devices in (2, 8, 32, 256)] == [1, 1, 4, 5]
+    config = configured({"solver": "adam"})
+    assert [side_by_side(config, 3000, devices, 5) for devices in (2, 8, 32, 256)] == [1, 1, 4, 5]
 
 
 def test_the_summary_draws_numbers_on_a_numeric_axis():
@@ -122,7 +122,9 @@ def test_the_summary_draws_numbers_on_a_numeric_axis():
             (0.01, "mse", 0.7),
         ]
     ]
-    _, by_C = summary_figure([*rows, rows[0] | {"loss": "other"}], ["C", "loss"]).axes
+    _, by_C = summary_figure(
+        [*rows, rows[0] | {"loss": "other"}], ["C", "loss"], Classification.metrics[0]
+    ).axes
     assert (by_C.get_xscale(), by_C.get_xlabel()) == ("log", "C")
     np.testing.assert_allclose(by_C.lines[0].get_xydata(), [[0.01, 70], [1, 90], [100, 80]])
     assert [text.get_text() for text in by_C.get_legend().get_texts()] == ["loss mse", "loss other"]

@@ -19,7 +19,7 @@ from simplenn_jax.solvers.batches import Epoch, blocks_in_batch, first_whole_epo
 from simplenn_jax.solvers.plane_search import plane_search
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, linear, loop_for, placed, ridge, stripes, tiny_problem
-from tests.objective.test_against_oracle import random_like
+from tests.networks import random_like
 
 
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy"])

@@ -7,10 +7,10 @@ import optax
 import pytest
 
 import simplenn_jax as snn
+from experiments.common import loop_for, until
 from simplenn_jax.base import compiling
-from simplenn_jax.training.observers import Observer
-from tests.cases import KEY, TINY, error, flat, linear, loop_for, ridge, tiny_problem, up_to
-from tests.objective.test_against_oracle import EVERY_LAYER
+from tests.cases import KEY, TINY, error, flat, linear, ridge, tiny_problem, up_to
+from tests.networks import EVERY_LAYER
 
 SOLVERS = [
     snn.NewtonCG(20),
@@ -97,7 +97,7 @@ def test_a_quadratic_converges_to_its_optimum(solver, C):
 @pytest.mark.parametrize(("count", "width"), [(200, 10), (1000, 30), (20_000, 50)])
 def test_fast_newton_solves_ridge_regression_in_sixty_epochs(float32, count, width):
     params, x, y = ridge(count, width)
-    fit = snn.fit(snn.Objective(linear), snn.FastNewton(), params, x, y, key=KEY, steps=60)
+    fit = snn.fit(snn.Objective(linear, C=0.01), snn.FastNewton(), params, x, y, key=KEY, steps=60)
     assert error(fit.params, optimum(x, y, 0.01)) < 0.01
 
 
@@ -165,7 +165,9 @@ def test_first_order_updates_follow_their_formulas(solver):
         else:
             v, second = 0.9 * v + 0.1 * g, 0.999 * second + 0.001 * g**2
             w = w - rate * v / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.999**t)) + 1e-8)
-    assert error(snn.fit(snn.Objective(linear), solver, params, x, y, key=KEY, steps=4).params, w) < 1e-9
+    assert (
+        error(snn.fit(snn.Objective(linear, C=0.01), solver, params, x, y, key=KEY, steps=4).params, w) < 1e-9
+    )
 
 
 def test_an_epoch_visits_each_instance_once():
@@ -239,31 +241,27 @@ def test_a_callback_can_stop_the_run():
 
 def test_a_time_limit_ends_a_run_inside_an_epoch():
     params, x, y = ridge(2000)
-    loop = loop_for(snn.Objective(linear), snn.FastNewton(batch_size=8), params, x, y, steps=9, time_max=5)
+    loop = loop_for(snn.Objective(linear), snn.FastNewton(batch_size=8), (params, KEY), (x, y), time_max=5)
 
-    class Clock(Observer):
-        def around(self, timer):
-            def a_tenth_of_a_second_per_step(program, *args):
-                result = program(*args)
-                return result, 0.0 if loop.state is None else 0.1 * (
-                    int(result[0].progress.steps) - loop.steps
-                )
+    def a_tenth_of_a_second_per_step(program, stage, objective, state, *rest):
+        result = program(stage, objective, state, *rest)
+        return result, 0.1 * int(result[0].progress.steps - state.progress.steps)
 
-            return a_tenth_of_a_second_per_step
-
-    fit = loop.finish(loop.run([Clock()]))
-    assert (fit.status, len(fit.history), loop.iteration) == ("time_limit", 1, 0)
-    assert 5 <= fit.seconds < 5.15
-    assert fit.f < 0.2 * np.mean(y**2)
+    first = loop.begun(lambda program, *args: (program(*args), 0.0))
+    *_, last = loop.snapshots(first, a_tenth_of_a_second_per_step)
+    logbook = loop.closed(last).logbook
+    assert (last.status, len(logbook.history), last.iteration) == ("time_limit", 1, 0)
+    assert 5 <= logbook.seconds < 5.15
+    assert logbook.f < 0.2 * np.mean(y**2)
 
 
 @pytest.mark.parametrize("solver", SOLVERS[:2])
 def test_streamed_data_gives_the_same_run(solver):
     (params, x, y), objective = tiny_problem(), snn.Objective(TINY, C=1, bsize=4, devices=up_to(2))
-    loop = loop_for(objective, solver, params, x, y, steps=2, chunk=4, devices=up_to(2), stream=True)
+    loop = loop_for(objective, solver, (params, KEY), (x, y), steps=2, chunk=4, devices=up_to(2), stream=True)
     assert loop.data.x is None
     held = snn.fit(objective, solver, params, x, y, key=KEY, steps=2)
-    assert error(loop.finish(loop.run()).params, held.params) < 1e-9
+    assert error(until(loop, 99).logbook.best, held.params) < 1e-9
 
 
 @pytest.mark.parametrize("free", [False, True])

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from experiments.memory import DEEP
+from experiments.costs.memory import DEEP
 from simplenn_jax.base import compiling, emitters, machine
 from simplenn_jax.base.sizes import parse_size
+from simplenn_jax.config.config import configured
 from simplenn_jax.curvature.footprint import footprint
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import param_shapes
 from simplenn_jax.training import peak, plan
 from simplenn_jax.training.peak import Workload
-from simplenn_jax.training.settings import Settings
 from tests.cases import TINY
 
 pytestmark = pytest.mark.usefixtures("float32")
@@ -55,7 +55,7 @@ def test_the_footprint_is_what_a_product_really_keeps(product, field):
     ("solver", "measured_mb"), [(snn.NewtonCG(512, CGmax=2), 3013), ("fast-newton", 961), ("adam", 967)]
 )
 def test_thirty_convolutions_are_predicted_within_15_percent(solver, measured_mb):
-    # `python -m experiments.memory --deep` measures these peaks.
+    # `python -m experiments.costs.memory --deep` measures these peaks.
     net = build(tomllib.loads(DEEP) | {"input": [28, 28, 1]})
     report = snn.memory_report(net, solver, 1024, steps=1, devices=2, memory="8GB")
     assert report["peak_bytes"] == pytest.approx(measured_mb * 2**20, rel=0.15)
@@ -156,7 +156,8 @@ def test_old_programs_give_up_their_mappings_before_none_is_left(monkeypatch):
         compiling.executable(double, np.ones(size))
     before = machine.share_of_mappings()
     monkeypatch.setattr(compiling, "share_of_mappings", lambda: 0.51)
-    assert compiling.executable(double, np.ones(1)) is first  # Only a new program needs room.
+    assert compiling.executable(double, np.ones(1)) is first  # The core forgets nothing.
+    compiling.make_room()
     assert compiling.call(double, np.ones(30)).sum() == 60
     assert (compiling._compile.cache_info().currsize, machine.share_of_mappings() < before) == (1, True)
     assert first(np.ones(1)).sum() == 2
@@ -168,7 +169,8 @@ def test_data_larger_than_an_accelerator_is_streamed(monkeypatch):
 
     def streams(count):
         work = Workload(count, (6, 6, 1), np.uint8)
-        return plan.choose(Settings(snn.Adam(), devices=1), TINY, param_shapes(TINY), work).settings.stream
+        config = configured({"solver": "adam", "devices": 1})
+        return plan.planned(config, TINY, param_shapes(TINY), work).config.hardware.stream
 
     assert [streams(10**6), streams(5 * 10**7)] == [False, True]
 
