@@ -30,11 +30,12 @@ _SIGNS = {
 
 
 def kind_of(path: Path) -> Kind | None:
-    """Of a regular file. Metadata stands near its start, except in a PDF."""
+    """Of a regular file. Metadata stands near its start, or else in a PDF or an export near its end."""
     with path.open("rb") as file:
         content = file.read(_END)
-        if content.startswith(b"%PDF"):
-            content += file.read()
+        if not content.startswith(b"%PDF"):
+            file.seek(max(path.stat().st_size - _END, 0))
+        content += file.read()
     for kind, sign in _SIGNS.items():
         if re.match(sign, content):
             return kind

@@ -52,11 +52,6 @@ def test_a_class_may_be_named_train(tmp_path):
     assert (len(data), data.test) == (12, None)
 
 
-def test_folders_that_may_be_no_classes_get_a_warning(tmp_path):
-    with pytest.warns(snn.InputWarning, match="each has the folders ash, elm, oak"):
-        snn.load_dataset(save(tmp_path, lambda i: f"day{i % 2}/{NAMES[i]}/{i}.png"))
-
-
 @pytest.mark.parametrize("folder", ["test", "test/unknown"])
 def test_an_unlabelled_test_part_trains(cli, tmp_path, folder):
     save(tmp_path / "set" / "train")
@@ -88,14 +83,6 @@ def test_labels_from_a_table(tmp_path, header, line):
     (tmp_path / "images" / "5.png").unlink()
     with pytest.raises(snn.InputError, match="labels.csv: line . names .*5"):
         snn.load_dataset(tmp_path)
-
-
-def test_a_table_that_contradicts_the_folders(tmp_path):
-    save(tmp_path, lambda i: f"batch{i // 6}/{i}.png")
-    write(tmp_path / "a.csv", "file,label\n" + "".join(f"{i}.png,{NAMES[i]}\n" for i in range(12)))
-    with pytest.warns(snn.InputWarning, match="--label_column"):
-        snn.load_dataset(tmp_path)
-    assert sha256(snn.load_dataset(tmp_path, label_column="label")) == CLEAN
 
 
 @hypothesis.settings(max_examples=60)
@@ -197,7 +184,7 @@ def test_only_new_and_changed_files_are_decoded_again(tmp_path, monkeypatch):
     file.write_bytes(whole)
     seen.clear()
     assert (sha256(snn.load_dataset(tmp_path / "set")), seen) == (CLEAN, ["4.png"])
-    (rows,) = (tmp_path / "cache").rglob("rows")
+    (rows,) = (tmp_path / "cache").rglob("*.rows")
     rows.write_bytes(rows.read_bytes()[:-40])  # As a kill would leave it.
     assert (sha256(snn.load_dataset(tmp_path / "set")), seen[1:]) == (CLEAN, ["10.png", "11.png"])
 

@@ -156,9 +156,18 @@ def test_the_pixel_order_holds_for_every_format(tmp_path, name):
     assert np.array_equal(snn.load_dataset(**data.source).images, x)
 
 
-def test_the_width_of_sparse_data_is_a_guess(tmp_path):
-    with pytest.warns(snn.InputWarning, match="guess.*--dim"):
-        snn.load_dataset(write(tmp_path / "a.svm", formats.libsvm_text(X, Y)))
+def test_sparse_rows_that_are_square_by_chance_are_refused(tmp_path):
+    sample = snn.load_dataset()[:100]
+    x = sample.images.copy()
+    x[:, -1, -1] = 1
+    assert snn.load_dataset(write(tmp_path / "a.svm", formats.libsvm_text(x, sample.labels))).dim == (
+        28,
+        28,
+        1,
+    )
+    x.reshape(100, -1)[:, 27**2 - 1 :] = [1, *[0] * 55]
+    with pytest.raises(snn.InputError, match="28 pixels wide.*--dim"):
+        snn.load_dataset(write(tmp_path / "b.svm", formats.libsvm_text(x, sample.labels)))
 
 
 def test_a_git_lfs_pointer_is_named(tmp_path):

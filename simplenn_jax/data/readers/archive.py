@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import stat
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -17,8 +18,8 @@ from simplenn_jax.data.limits import MAX_FILES, expansion_limit
 from simplenn_jax.data.readers.raw import inner_suffix, is_visible
 from simplenn_jax.data.store import entry, identity
 
-# A name, a size, and how to open it. A folder cannot be opened.
-Member = tuple[str, int, Callable[[], Any] | None]
+# A file's name and size, and a function that unpacks it into a folder.
+Member = tuple[str, int, Callable[[Path], Any]]
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
@@ -38,48 +39,41 @@ def _opened_zip(file: IO[bytes]) -> zipfile.ZipFile:
         return zipfile.ZipFile(file)
 
 
-def _members(file: IO[bytes], zipped: bool) -> Iterator[Member]:
-    if zipped:
-        archive = _opened_zip(file)
-        for info in archive.infolist():
-            if info.flag_bits & 1:
-                raise InputError("it is encrypted; unpack it yourself")
-            if (info.external_attr >> 16) & 0o170000 == 0o120000:
-                raise _link(info.filename)
-            if info.compress_type not in _ZIP_METHODS:
-                method = "Deflate64" if info.compress_type == 9 else f"method {info.compress_type}"
-                raise InputError(
-                    f"it is compressed by {method}, which Python cannot read; unpack it yourself"
-                )
-            is_folder = info.filename.endswith(("/", "\\"))
-            yield info.filename, info.file_size, None if is_folder else functools.partial(archive.open, info)
-        return
+def _zip_members(file: IO[bytes]) -> Iterator[Member]:
+    archive = _opened_zip(file)
+    for info in archive.infolist():
+        if info.flag_bits & 1:
+            raise InputError("it is encrypted; unpack it yourself")
+        if stat.S_ISLNK(info.external_attr >> 16):
+            raise _link(info.filename)
+        if info.compress_type not in _ZIP_METHODS:
+            method = "Deflate64" if info.compress_type == 9 else f"method {info.compress_type}"
+            raise InputError(f"it is compressed by {method}, which Python cannot read; unpack it yourself")
+        info.filename = info.filename.replace("\\", "/")  # As some programs on Windows write it.
+        yield info.filename, info.file_size, functools.partial(archive.extract, info)
+
+
+def _tar_members(file: IO[bytes]) -> Iterator[Member]:
     with tarfile.open(fileobj=file) as tar:
         for member in tar:
             if not (member.isfile() or member.isdir()):
                 raise _link(member.name)
-            yield (
-                member.name,
-                member.size,
-                None if member.isdir() else functools.partial(tar.extractfile, member),
-            )
+            yield member.name, member.size, functools.partial(tar.extract, member, filter="data")
 
 
 def _unpack(path: Path, folder: Path) -> None:
     limit, total = expansion_limit(path), 0
+    members = _zip_members if inner_suffix(path) == ".zip" else _tar_members
     with path.open("rb") as file:
-        for count, (name, size, opener) in enumerate(_members(file, inner_suffix(path) == ".zip"), 1):
+        for count, (name, size, extract) in enumerate(members(file), 1):
             place = PureWindowsPath(name)  # It knows both kinds of slash, and drives.
             if place.anchor or ".." in place.parts:
                 raise InputError(f"its entry {name!r} names a path outside the archive")
             if (total := total + size) > limit or count > MAX_FILES:
                 most = f"{format_size(limit)} or {MAX_FILES} files"
                 raise InputError(f"it unpacks past the limit of {most}; if you trust it, unpack it yourself")
-            if opener is not None and place.parts:
-                check_disk(folder, size)
-                (target := folder.joinpath(*place.parts)).parent.mkdir(parents=True, exist_ok=True)
-                with opener() as source, target.open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
+            check_disk(folder, size)
+            extract(folder)
 
 
 def unpacked(path: Path) -> Path:

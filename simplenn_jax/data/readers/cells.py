@@ -1,7 +1,9 @@
 """A text table as rows of cells."""
 
+import collections
 import csv
 import itertools
+import re
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,8 +27,15 @@ class Row(NamedTuple):
 def delimiter_of(path: Path) -> str:
     start = list(itertools.islice(text_lines(path), _LOOKED_AT))
     sample = [line for line in start if line.strip()][-5:]
-    # Decimal commas can match the count of the true separator, so commas come last.
-    delimiter = max("\t;|,", key=lambda mark: 2 * "".join(start).count(mark) / (3 if mark == "," else 1))
+
+    def regularity(mark: str) -> tuple[int, float]:
+        """The most lines that it cuts into equally many cells, and how often it occurs."""
+        counts = collections.Counter(re.sub(r'"[^"]*"', "", line).count(mark) for line in start)
+        # Decimal commas can match the count of the true separator, so commas weigh less.
+        weight = sum(count * lines for count, lines in counts.items()) / (1.5 if mark == "," else 1)
+        return max((lines for count, lines in counts.items() if count), default=0), weight
+
+    delimiter = max("\t;|,", key=regularity)
     return delimiter if sum(delimiter in line for line in sample) * 2 >= len(sample) else " "
 
 

@@ -65,7 +65,8 @@ def _below_header(rows: list[Row], files: int, find: Finder) -> tuple[Header, li
     above = list(itertools.takewhile(is_above, rows))
     body = [row for row in rows[len(above) :] if find(row.at(files)) or not row.cells[0].startswith("#")]
     width = max((len(row.cells) for row in body), default=0)
-    if not above or len(above[-1].cells) < min((len(row.cells) for row in body), default=0):
+    # A header may leave its last columns unnamed, but a title is much narrower than the rows.
+    if not above or len(above[-1].cells) <= max(files, min((len(row.cells) for row in body), default=0) // 2):
         return Header(None, width), body
     first, *rest = above[-1].cells
     return Header([first.lstrip("# "), *rest], max(width, 1 + len(rest))), body
