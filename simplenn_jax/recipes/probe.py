@@ -5,6 +5,7 @@ import statistics
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -35,16 +36,18 @@ def _mirrored_scores(
 
     def work(prepared: PyTree, chunk: Chunk) -> tuple[None, PyTree]:
         z = model_of(objective).scores(prepared, chunk.x[:, :, ::-1], chunk.keys)
-        return None, (z, chunk.y, chunk.weight > 0)
+        return None, (z, chunk.y, jnp.where(chunk.weight > 0, chunk.ids, -1))
 
     return over_chunks(objective, work, preparation(objective)(solver.result(last)), data, key)[1]
 
 
 def mirrored_scores(images: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The outputs for the mirror images of a sample, and the class indices of their originals."""
-    rows = some_rows(len(images), min(_IMAGES, max(_VALUES // images[0].size, _BATCH)))
+    # Sizes are rounded up, by repeating images and adding outputs, so that other sets find it compiled.
+    count = min(_IMAGES, max(_VALUES // images[0].size, _BATCH))
+    rows = np.resize(some_rows(len(images), count), count)
     x = gathered(images, rows)
-    net = swift("Swift0", x.shape[1:], int(targets.max()) + 1)
+    net = swift("Swift0", x.shape[1:], 16 * (int(targets.max()) // 16 + 1))
     objective = Objective(net, "cross-entropy", math.inf, group=_GROUP)
     execution = execution_for(model_of(objective), devices=tuple(jax.local_devices()))
     with jax.enable_x64(False):
@@ -52,8 +55,17 @@ def mirrored_scores(images: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray
         data = distribute(execution, x, targets[rows], scaling_of(learnt, np.float32))
         params = seeded_params(0, net, np.float32, x[:_BATCH] / learnt.scale - learnt.mean)
         solver = FastNewton(batch_size=_BATCH, horizon=_STEPS)
-        found = call(_mirrored_scores, objective, solver, replicate(execution.mesh, params), data, run_key(0))
-    z, y, counted = jax.device_get(found)
+        found = call(
+            _mirrored_scores,
+            objective,
+            solver,
+            replicate(execution.mesh, params),
+            data,
+            run_key(0),
+            once=True,
+        )
+    z, y, ids = jax.device_get(found)
+    counted = (ids >= 0) & (ids < len(images))
     return z[counted], y[counted]
 
 

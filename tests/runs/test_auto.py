@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
+from experiments.studies import directions
 from simplenn_jax.recipes import rules
 from simplenn_jax.recipes.speed import Speed
 from simplenn_jax.recipes.symmetry import mirroring_suits
@@ -52,6 +53,13 @@ def test_mirroring_is_chosen_only_where_it_keeps_the_class():
     assert not mirroring_suits(left_or_right, np.arange(len(shoes)) < len(shoes[::2]))[0]
     noise = np.random.default_rng(0).integers(0, 256, (200, 9, 35, 1))
     assert not mirroring_suits(noise, np.arange(200) % 2)[0]
+
+
+@pytest.mark.parametrize(("make", "count"), [(directions.arrows, 600), (directions.one_pair, 1000)])
+def test_a_direction_that_pixels_hide_is_found_by_the_probe(make, count):
+    data = make(count, 1)
+    suits, reason = mirroring_suits(data.images, data.labels)
+    assert (suits, reason.endswith(("class 0 for 1", "class 1 for 0"))) == (False, True)
 
 
 def test_auto_trains_says_why_and_gives_a_command_that_repeats_it(cli, tmp_path):
