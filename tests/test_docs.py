@@ -14,11 +14,13 @@ import simplenn_jax as snn
 from simplenn_jax.cli.app import app
 from simplenn_jax.cli.options import respell
 from simplenn_jax.data import load
-from simplenn_jax.models.network import presets
+from simplenn_jax.models.network import presets, swift
 from simplenn_jax.runs.sweeps.plan import expand
+from tests.data import formats
+from tests.resnets import write_resnet
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -31,17 +33,22 @@ def pages_with(language):
     )
 
 
-@pages_with("python")
-def test_python_examples_run(page, tmp_path, monkeypatch, float32):
-    # To be quick: a tenth of the sample, and two channels in each layer of CNN_4layers.
+@pytest.fixture
+def small(tmp_path, monkeypatch, float32):
+    """To be quick: a tenth of the sample, and two channels in each layer of the classic networks."""
     with np.load(load._SAMPLE_FILE) as sample:
         np.savez(
             tmp_path / "small.npz", **{name: array[: len(array) // 10] for name, array in sample.items()}
         )
     monkeypatch.setattr(load, "_SAMPLE_FILE", tmp_path / "small.npz")
-    monkeypatch.setitem(presets._CLASSIC, "CNN_4layers", (3, [[2], [2]], []))
+    for name in ("CNN_4layers", "CNN_7layers"):
+        monkeypatch.setitem(presets._CLASSIC, name, (3, [[2], [2]], []))
     monkeypatch.setattr(snn, "configure", lambda: None)
     monkeypatch.chdir(tmp_path)
+
+
+@pages_with("python")
+def test_python_examples_run(page, small):
     namespace = {}
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         for block in blocks(page, "python"):
@@ -49,13 +56,35 @@ def test_python_examples_run(page, tmp_path, monkeypatch, float32):
     assert "snn" in namespace
 
 
+@pytest.fixture
+def stand_ins(small, tmp_path, monkeypatch):
+    """For each set, network, file and folder that the manual's commands name."""
+    monkeypatch.setattr(load, "fetch", lambda name: [load._SAMPLE_FILE])
+    monkeypatch.setitem(swift.SIZES, "Swift3", swift.SIZES["Swift0"])
+    data = snn.load_dataset()[:60]
+    for name in ("photos", "new-photos", "my-images", "new-faces"):
+        formats.pictures(tmp_path / name, data.images, data.labels)
+    for name in ("faces", "train", "val", "test"):
+        formats.mat(tmp_path, Z=formats.rows(data.images), y=data.labels).rename(f"{name}.mat")
+    (tmp_path / "timm").mkdir()
+    write_resnet(tmp_path / "timm/resnet18.a1_in1k")
+
+
 @pages_with("sh")
-def test_commands_have_only_real_options(page):
-    commands = typer.main.get_command(app).commands
+def test_commands_run(page, stand_ins, cli):
+    """Each training stops after two steps. A command for several hosts is only parsed."""
+    for block in blocks(page, "toml"):
+        Path("sweep.toml").write_text(re.sub(r"(?m)^(seeds|samples|iter_max) = \d+", r"\1 = 1", block))
+    if page.name == "simplenn.md":
+        snn.train(snn.load_dataset(), steps=0, out="runs/a")
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         if match := re.search(r"\bsimplenn (.*)", line):
             name, *arguments = respell(shlex.split(match[1], comments=True))
-            assert commands[name].make_context(name, arguments).params
+            assert typer.main.get_command(app).commands[name].make_context(name, list(arguments)).params
+            if "--coordinator" not in arguments:
+                limit = ["--step_max", 2, "--devices", 1] if name in ("train", "auto", "profile") else []
+                status, _, err = cli(name, *arguments, *limit)
+                assert status == 0, err
 
 
 @pages_with("toml")

@@ -5,7 +5,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import simplenn_jax as snn
@@ -66,3 +66,16 @@ def test_wrong_parameters_name_the_right_ones():
         NewtonClassifier().set_params(solver__rate=1)
     with pytest.raises(ValueError, match="AutoClassifier"):
         NewtonClassifier(solver="auto").fit(*stripes(9))
+
+
+def test_a_table_with_a_square_number_of_columns_is_no_image():
+    x = np.random.default_rng(0).normal(size=(200, 64)) * np.geomspace(1, 1000, 64)
+    table = NewtonClassifier(solver="adam", steps=0).fit(x, x[:, 0] > 0)
+    assert (table.model_.net.input_shape, len(table.predict(1000 * x))) == ((1, 1, 64), 200)
+    sample = snn.load_dataset()[:200]
+    rows = StandardScaler().fit_transform(sample.images[:, ::2, ::2].reshape(200, -1))
+    assert NewtonClassifier(solver="adam", steps=0).fit(rows, sample.labels).model_.net.input_shape == (
+        14,
+        14,
+        1,
+    )

@@ -33,7 +33,8 @@ def _write(line: str, stream: TextIO) -> None:
     from tqdm import tqdm  # Here, because it would slow --help.
 
     with _read_or_not(stream):
-        tqdm.write(line.encode(stream.encoding, "backslashreplace").decode(stream.encoding), stream)
+        encoding = stream.encoding or "utf-8"
+        tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding), stream)
 
 
 def say_file(lines: Iterable[bytes]) -> None:

@@ -21,6 +21,7 @@ def train_command(config: Config) -> str:
     defaults = Config().with_flags(solver=config.solver.name, chunk=config.hardware.chunk).settings()
     defaults |= {"solver": None, "chunk": None}
     flags = {name: value for name, value in config.settings().items() if value != defaults[name]}
+    flags["crop"] = config.images.resize and config.images.crop
     named = vars(config.sources) | dataclasses.asdict(config.reading)
     flags = {
         name: value

@@ -111,8 +111,8 @@ def test_an_anchor_is_the_centre_of_the_regulariser_and_of_the_prior():
     anchor, shifted = {"w": jnp.ones((10, 1))}, y - x.sum(1, keepdims=True)
     moved = {"w": anchor["w"] + 0.5}, {"w": params["w"] + 0.5}
     problems = [
-        (snn.Objective(linear, anchor=anchor), moved[0], x, y),
-        (snn.Objective(linear), moved[1], x, shifted),
+        (snn.Objective(linear, C=0.01, anchor=anchor), moved[0], x, y),
+        (snn.Objective(linear, C=0.01), moved[1], x, shifted),
     ]
     found = [flat((snn.value_and_grad(*p), snn.laplace(*p, key=KEY).log_evidence())) for p in problems]
     assert error(*found) < 1e-10

@@ -210,8 +210,8 @@ def test_one_notice_lists_what_each_weight_got(caplog, monkeypatch):
         lambda x: lax.scan(lambda last, row: (row, row + last), jnp.zeros(4), x)[1],
     ],
 )
-def test_instances_that_affect_one_another_are_reported(mix):
-    with pytest.warns(snn.InputWarning, match="snn.wrap"):
+def test_instances_that_affect_one_another_are_refused(mix):
+    with pytest.raises(snn.InputError, match="snn.wrap"):
         for_inputs(snn.Objective(lambda p, x: mix(x) @ p["w"]), drawn(w=(4, 2)), np.ones((5, 4)))
 
 

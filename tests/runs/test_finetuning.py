@@ -1,6 +1,8 @@
+import http.server
 import json
 import socket
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -17,6 +19,7 @@ from simplenn_jax.recipes import choosing, finetuning
 from simplenn_jax.recipes.speed import Speed
 from simplenn_jax.runs.stages.load import load
 from simplenn_jax.tasks.classification import Classification
+from simplenn_jax.trained import pretrained
 from simplenn_jax.trained.pretrained import load_pretrained
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, spawn, stripes, tiny_problem
@@ -24,6 +27,7 @@ from tests.data import formats
 from tests.resnets import DEVIATION, MEAN, as_torch_computes, write_resnet
 
 pytestmark = pytest.mark.usefixtures("float32")
+ABOUT = {"input_size": [3, 24, 24], "mean": [0.25] * 3, "std": [0.5] * 3}
 
 
 @pytest.mark.parametrize("bottleneck", [False, True])
@@ -235,3 +239,41 @@ def test_deeper_layers_are_regularised_by_how_well_the_head_does(
     for choice in finetuning.finetuning_rules(*loaded, values, 100):
         values[choice.flag] = choice.value
     assert {flag for flag in ("epoch_max", "smoothing", "shift") if values.get(flag)} == expected
+
+
+@pytest.mark.parametrize(("status", "tries", "message"), [(503, 3, "busy or down"), (404, 1, "gives no")])
+def test_a_hub_that_is_down_is_tried_again_and_named(tmp_path, monkeypatch, status, tries, message):
+    import huggingface_hub
+
+    class Refusing(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_error(status)
+
+    asked = []
+    with http.server.HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(
+            huggingface_hub, "hf_hub_url", lambda *a, **k: f"http://127.0.0.1:{server.server_port}/a"
+        )
+        monkeypatch.setattr(pretrained, "_WAITS", (0, 0))
+        with pytest.raises(snn.InputError, match=message):
+            load_pretrained("nobody/nothing")
+        server.shutdown()
+    assert len(asked) == tries
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_args": {"in_chans": 3, "num_classes": 5, "global_pool": "avg"}, "pretrained_cfg": ABOUT},
+        {"model_args": None, "pretrained_cfg": ABOUT},
+        ABOUT,
+    ],
+)
+def test_each_form_of_timms_config(tmp_path, config):
+    write_resnet(tmp_path / "net")
+    (tmp_path / "net/config.json").write_text(json.dumps({"architecture": "resnet18", **config}))
+    model = load_pretrained(str(tmp_path / "net"))
+    assert (model.net.input_shape, model.preprocessing.mean[0, 0].tolist()) == ((24, 24, 3), [0.25] * 3)

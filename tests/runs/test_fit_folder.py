@@ -52,7 +52,7 @@ def test_another_problem_is_refused_by_name_and_the_folder_stays(tmp_path, cli):
     params, x, y = jax.tree.map(np.float32, ridge(20))
     solver = snn.Optax(optax.chain(optax.add_noise(1e-3, 0.5, 0), optax.adam(0.1)))
 
-    def fit(model=linear, params=params, x=x, key=KEY, steps=2, out="run", **changes):
+    def fit(model=linear, params=params, x=x, key=KEY, steps=2, out="run", solver=solver, **changes):
         objective = snn.Objective(
             model, **{"loss": lambda z, y: jnp.sum((z - y) ** 2), "devices": 1} | changes
         )
@@ -68,6 +68,9 @@ def test_another_problem_is_refused_by_name_and_the_folder_stays(tmp_path, cli):
         "the key": {"key": jax.random.key(1)},
         "setting C": {"C": 3},
         "the loss is another": {"loss": lambda z, y: jnp.sum((z - y) ** 4)},
+        "optax transformation": {
+            "solver": snn.Optax(optax.chain(optax.add_noise(1e-3, 0.5, 0), optax.adam(0.2)))
+        },
         "augmentation": {"augment": lambda key, x: 2 * x},
     }
     for message, change in changes.items():

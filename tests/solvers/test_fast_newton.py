@@ -11,6 +11,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import simplenn_jax as snn
+from experiments.common import loop_for, until
 from simplenn_jax.curvature.plane import curvature_along
 from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.execution import mesh_of
@@ -18,19 +19,19 @@ from simplenn_jax.solvers import direction
 from simplenn_jax.solvers.batches import Epoch, blocks_in_batch, first_whole_epoch
 from simplenn_jax.solvers.plane_search import plane_search
 from tests import oracle
-from tests.cases import KEY, TINY, error, flat, linear, loop_for, placed, ridge, stripes, tiny_problem
+from tests.cases import KEY, TINY, error, flat, linear, placed, ridge, stripes, tiny_problem
 from tests.networks import random_like
 
 
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy"])
 def test_the_plane_search_minimises_the_dense_model_on_its_plane(loss):
     (params, x, y), objective = tiny_problem(9), snn.Objective(TINY, loss, C=0.5, bsize=2)
-    _, _, g, matrix = oracle.dense(functools.partial(oracle.forward, TINY.layers), params, x, y, loss, 0.5)
+    _, f, g, matrix = oracle.dense(functools.partial(oracle.forward, TINY.layers), params, x, y, loss, 0.5)
     matrix, rng = matrix + np.eye(len(g)) / (0.5 * 9), np.random.default_rng(0)
     d, previous = random_like(params, rng), random_like(params, rng)
     search = jax.jit(
         lambda *both: plane_search(
-            objective, params, ravel_pytree(params)[1](g), [*both], placed(objective, x, y)
+            objective, params, f, ravel_pytree(params)[1](g), [*both], placed(objective, x, y)
         )
     )
     # With no previous step, or one along the direction, the plane is a line.
@@ -160,8 +161,12 @@ def test_mse_does_not_stall_under_dropout_and_shifts(float32):
 
 def test_a_horizon_ends_the_run_and_leaves_the_first_steps_as_they_are():
     def run(horizon, last_step):
-        loop = loop_for(snn.Objective(linear), snn.FastNewton(horizon=horizon), *ridge(1000), steps=999)
-        return loop.run(last_step=last_step), loop.steps, flat(loop.state.params).tobytes()
+        params, *data = ridge(1000)
+        loop = loop_for(
+            snn.Objective(linear), snn.FastNewton(horizon=horizon), (params, KEY), data, steps=999
+        )
+        last = until(loop, last_step)
+        return last.status, last.steps, flat(last.state.params).tobytes()
 
     assert run(100, 60) == run(5000, 60)
     assert run(100, 63) != run(5000, 63)

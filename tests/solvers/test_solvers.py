@@ -228,7 +228,7 @@ def test_class_indices_out_of_range_are_refused():
 
 def test_the_best_weights_on_validation_data_are_returned():
     params, x, y = ridge()
-    fit = snn.fit(snn.Objective(linear), snn.SGD(1e-4), params, x, y, key=KEY, steps=5, val=(x, -y))
+    fit = snn.fit(snn.Objective(linear), snn.SGD(1e-4), params, x, y, key=KEY, steps=40, val=(x, -y))
     assert fit.f == fit.history[0]["f"] > fit.history[-1]["f"]
 
 
@@ -280,3 +280,19 @@ def test_an_optax_transformation_follows_its_own_loop(free):
         )
     with pytest.raises(snn.InputError, match="snn.Optax"):
         snn.fit(objective, optimiser, params, x, y, key=KEY)
+
+
+@pytest.mark.parametrize(
+    "optimiser",
+    [
+        optax.contrib.sam(optax.adam(0.1), optax.chain(optax.contrib.normalize(), optax.sgd(0.01))),
+        optax.contrib.sam(optax.adam(0.1), optax.sgd(1e-4), opaque_mode=True),
+        optax.contrib.sophia(0.1, update_interval=1),
+        optax.lookahead(optax.adam(0.1), 3, 0.5),
+        optax.MultiSteps(optax.adam(0.1), 2),
+    ],
+)
+def test_optax_transformations_that_ask_for_more_than_a_gradient(optimiser, as_users_have_it):
+    params, x, y = ridge()
+    fit = snn.fit(snn.Objective(linear, devices=1), snn.Optax(optimiser, 20), params, x, y, key=KEY, steps=12)
+    assert fit.f < 0.1 * np.mean(y**2)

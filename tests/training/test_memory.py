@@ -1,3 +1,4 @@
+import json
 import sys
 import tomllib
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
+from experiments import common
 from experiments.costs.memory import DEEP
 from simplenn_jax.base import compiling, emitters, machine
 from simplenn_jax.base.sizes import parse_size
@@ -180,3 +182,14 @@ def test_data_larger_than_an_accelerator_is_streamed(monkeypatch):
 )
 def test_sizes(text, size):
     assert parse_size(text) == size
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or jax.default_backend() != "cpu", reason="it reads Linux's figure"
+)
+def test_a_real_run_takes_the_memory_that_was_predicted(tmp_path):
+    """Half of it is the stored Jacobian, so a wrong figure for that would show."""
+    flags = ["--GNsize", 2500, "--CGmax", 1, "--iter_max", 1, "--devices", 2, "--out", tmp_path / "a"]
+    measured = common.simplenn("train", *flags, env={"XLA_FLAGS": ""}).peak_bytes
+    predicted = json.loads((tmp_path / "a/config.json").read_text())["predicted_peak_bytes"]
+    assert measured == pytest.approx(predicted, rel=0.2)
