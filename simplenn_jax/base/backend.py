@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -18,6 +18,7 @@ class Backend(NamedTuple):
     bfloat16: bool = False  # Our kernels round their operands to bfloat16, and sum in float32.
     fast_math: bool = False  # An accelerator may take less precise products, and kernels that do not repeat.
     low_memory: bool = False  # On CPU, slower matrix products that leave no backlog.
+    kernels: str = "auto"  # "xla", or an instruction set of the compiled kernels; by default the best one.
 
 
 _traced = jax.make_user_context(None)
@@ -44,6 +45,11 @@ def tracing_for(backend: Backend) -> Iterator[None]:
     precision = "default" if backend.bfloat16 else chosen or ("default" if backend.fast_math else "highest")
     with _traced(backend), jax.default_matmul_precision(precision), jax.threefry_partitionable(True):
         yield
+
+
+def with_kernels(kernels: str) -> contextlib.AbstractContextManager[Any]:
+    """For every program that is compiled within it."""
+    return _traced(current_backend()._replace(kernels=kernels))
 
 
 def fixed_numerics() -> contextlib.AbstractContextManager[None]:

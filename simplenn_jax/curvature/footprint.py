@@ -27,7 +27,7 @@ class Footprint(NamedTuple):
         stored: What the stored Jacobian keeps for one instance.
         largest: The largest array that one instance passes through.
         operations: The size of the traced linearisation, which the compiler's memory follows.
-        matrices: The weights with two axes or more.
+        matrices: The weights with two axes or more, apart from those that our compiled kernels multiply.
         outputs: The model's outputs for one instance.
         outside_sites: The weights that no site accounts for.
         group: The instances that share statistics.
@@ -88,7 +88,9 @@ def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: A
     largest = max((a.size for a in arrays if a.size not in weights), default=1) * z.dtype.itemsize
     factors, stored, outside = _curvature(model, params, instance, z.size // n)
     sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals) // n, stored, largest // n
-    return Footprint(*sizes, len(operations), sum(leaf.ndim > 1 for leaf in leaves), z.size // n, outside, n)
+    compiled = sum(each.primitive.name in ("compiled_outputs", "compiled_largest") for each in operations)
+    matrices = max(sum(leaf.ndim > 1 for leaf in leaves) - compiled, 0)
+    return Footprint(*sizes, len(operations), matrices, z.size // n, outside, n)
 
 
 def footprint(model: Predictor, params: PyTree, instance: jax.ShapeDtypeStruct) -> Footprint:

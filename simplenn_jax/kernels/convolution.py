@@ -1,7 +1,7 @@
-"""Six forms of one function: a convolution, then a max-pool without overlap, without the bias.
+"""Seven forms of one function: a convolution, then a max-pool without overlap, without the bias.
 
-On CPU, XLA's own convolution has no fast filter gradient inside a loop. So the CPU forms are plain
-matrix products, whose derivatives are matrix products too, and autodiff needs no help.
+On CPU, XLA's own convolution has no fast filter gradient inside a loop. So the CPU forms are our compiled
+kernels, or else plain matrix products, whose derivatives are matrix products too, and autodiff needs no help.
 """
 
 import functools
@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from simplenn_jax.base.backend import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.base.trees import Shape
-from simplenn_jax.kernels import rounded, winograd, winograd_large
+from simplenn_jax.kernels import compiled, direct, rounded, winograd, winograd_large
 from simplenn_jax.kernels.linear import product, transposed_once
 from simplenn_jax.kernels.windows import (
     pad_to,
@@ -144,7 +144,12 @@ def _winograd_large(kernel: Array, x: Array, winners: Array | None, g: Geometry)
     return (y[0], None) if g.pool == 1 else pick(y, y.shape[1:], winners)
 
 
+def _compiled(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    return direct.convolution(x, kernel, winners, g.stride, g.padding, g.pool)
+
+
 FORMS = {
+    "compiled": Form(lambda kernel, g: kernel, _compiled),
     "native": Form(lambda kernel, g: kernel, _native),
     "patches": Form(lambda kernel, g: kernel, _patches),
     "rounded": Form(lambda kernel, g: kernel, _rounded),
@@ -162,19 +167,22 @@ def _suits_large_tiles(rows: int, columns: int, channels: int) -> bool:
 
 def choose_form(g: Geometry, shape: Shape, dtype: Any) -> Form:
     """For images of `shape`."""
-    channels = shape[2]
     if not for_cpu():
         return FORMS["native"]
+    channels = shape[2]
+    instructions = compiled.instructions(dtype) if g.pool <= direct.WIDEST_POOL else compiled.NONE
     if multiplies_in_bfloat16() and channels > 4:
-        return FORMS["rounded" if g.stride == 1 else "patches"]
-    # The two fastest forms round each entry of a window differently, which can split an exact tie.
+        return FORMS[
+            "compiled" if instructions == compiled.BFLOAT16 else "rounded" if g.stride == 1 else "patches"
+        ]
+    # Tiles and Winograd round each entry of a window differently, which can split an exact tie.
     # Any winner gives a valid derivative, but float64 is kept for exact agreement with simpleNN.
-    if dtype == jnp.float32 and g.pool <= 2:
-        if channels <= 4:
-            return FORMS["tiles"]
-        if (g.size, g.stride) == (3, 1):
-            return FORMS["winograd_large" if g.padding == 1 and _suits_large_tiles(*shape) else "winograd"]
-    return FORMS["patches"]
+    has_tiles = dtype == jnp.float32 and g.pool <= 2
+    if has_tiles and channels > 4 and (g.size, g.stride) == (3, 1):  # It passes the direct method's limit.
+        return FORMS["winograd_large" if g.padding == 1 and _suits_large_tiles(*shape) else "winograd"]
+    if instructions != compiled.NONE:
+        return FORMS["compiled"]
+    return FORMS["tiles" if has_tiles and channels <= 4 else "patches"]
 
 
 def prepared_kernel(kernel: Array, g: Geometry, shape: Shape) -> Array:

@@ -75,9 +75,19 @@ class _Program:
         )
         return [name, *reversed(fused)]
 
+    def _compiled_flops(self, own: _Instruction, kind: str) -> int:
+        """Those of the textbook's convolution, of which our kernels skip the margins."""
+        left, right = (self.instructions[name].shape for name in re.findall(r"%([\w.\-]+)", own.rest)[:2])
+        backward = {"input_gradient": (left, right), "kernel_gradient": (right, own.shape)}
+        output, kernel = backward.get(kind, (own.shape, right))
+        (pool,) = _numbers(r"pool = (\d+)", own.rest)
+        return 2 * math.prod(output) * pool**2 * math.prod(kernel[:3])
+
     def _flops(self, name: str) -> int:
         """cuBLAS and cuDNN are calls whose first result is the product's, and whose text has its form."""
         own = self.instructions[name]
+        if ours := re.search(r'custom_call_target="simplenn_(largest|outputs|\w+_gradient)"', own.rest):
+            return self._compiled_flops(own, ours[1])
         call = re.search(r'custom_call_target="__(cublas\$|cudnn\$conv)(\w*)', own.rest)
         if own.opcode not in ("dot", "convolution") and not call:
             return 0

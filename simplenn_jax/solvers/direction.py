@@ -1,6 +1,5 @@
 """fast-newton's direction: each weight's momentum, orthogonalised and scaled to that weight's own size."""
 
-import functools
 import math
 from collections.abc import Collection, Mapping
 
@@ -11,6 +10,7 @@ from jax.sharding import Mesh
 
 from simplenn_jax.base.backend import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.base.trees import PyTree, by_path, norm, replaced
+from simplenn_jax.kernels import compiled, direct
 from simplenn_jax.kernels.linear import matmul
 from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Anatomy
@@ -20,27 +20,33 @@ from simplenn_jax.objective.execution import shared_out
 SHARE, HEAD, VECTOR, TRAINED = 0.085, 0.5, 0.3, 0.4
 # The quintic of Jordan et al. (2024). Three rounds bring singular values from 1/40 up to about 1.
 _QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 3
-_FULL_WIDTH, _BLOCK_WIDTH = 256, 128
+_BLOCK_WIDTH = 128
 
 
 def _unit(a: Array) -> Array:
     return a / jnp.maximum(norm(a), jnp.finfo(a.dtype).tiny)
 
 
+def _times(a: Array, b: Array, turned: bool = False) -> Array:
+    """For stacks of matrices."""
+    if compiled.instructions(a.dtype) == compiled.NONE:
+        return matmul(a, b, multiplies_in_bfloat16(), turned)
+    return jnp.stack([direct.matmul(left, right, turned) for left, right in zip(a, b, strict=True)])
+
+
 def _newton_schulz(_: Array, x: Array) -> Array:
-    times = functools.partial(matmul, bfloat16=multiplies_in_bfloat16())
-    (a, b, c), gram = _QUINTIC, times(x, x, turned=True)
-    return a * x + times(b * gram + c * times(gram, gram), x)
+    (a, b, c), gram = _QUINTIC, _times(x, x, turned=True)
+    return a * x + _times(b * gram + c * _times(gram, gram), x)
 
 
 def orthogonalised(matrix: Array) -> Array:
     """Of norm 1, with the same singular vectors and nearly equal singular values.
 
-    Where both sides are wider than 256, blocks of at most 128 along the shorter one are treated apart.
+    Where both sides are wider than 128, blocks of at most that width along the shorter one are treated apart.
     """
     tall = len(matrix) > matrix.shape[1]
     rows = matrix.T if tall else matrix
-    blocks = 1 if len(rows) <= _FULL_WIDTH else -(-len(rows) // _BLOCK_WIDTH)
+    blocks = -(-len(rows) // _BLOCK_WIDTH)
     x = jax.vmap(_unit)(jnp.pad(rows, [(0, -len(rows) % blocks), (0, 0)]).reshape(blocks, -1, rows.shape[1]))
     x = lax.fori_loop(0, _ROUNDS, _newton_schulz, x, unroll=not for_cpu())
     x = x.reshape(-1, rows.shape[1])[: len(rows)]
@@ -67,7 +73,7 @@ def direction(
     level_of = {path: levels.get(site.name, 1.0) for site in parts.sites for path in site.roles}
     head = parts.sites[-1].roles if parts.sites and len(matrices) > 1 else ()
     with jax.named_scope("orthogonalise"):
-        units = shared_out(mesh, orthogonalised, matrices, lambda m: m.size * min(*m.shape, _FULL_WIDTH))
+        units = shared_out(mesh, orthogonalised, matrices, lambda m: m.size * min(*m.shape, _BLOCK_WIDTH))
 
     steps, sized = {}, []
     for path, role in parts.roles.items():

@@ -11,6 +11,7 @@ import pytest
 
 import simplenn_jax as snn
 from simplenn_jax.config.solvers import PRODUCTS
+from simplenn_jax.kernels.compiled import why_missing
 from simplenn_jax.kernels.convolution import FORMS, Geometry
 from simplenn_jax.models.network.layer import LAYER_TYPES
 from tests import oracle
@@ -102,6 +103,8 @@ def test_pooling_ties_have_one_winner():
     st.integers(8, 11),
 )
 def test_each_form_of_convolution(form, size, stride, padding, pool, rows, columns):
+    if form == "compiled" and (cause := why_missing()):
+        pytest.skip(cause)
     geometry = Geometry(*{"winograd": (3, 1), "rounded": (size, 1)}.get(form, (size, stride)), padding, pool)
     geometry = Geometry(3, 1, 1, pool) if form == "winograd_large" else geometry
     rng = np.random.default_rng(size)

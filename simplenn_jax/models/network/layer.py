@@ -210,6 +210,11 @@ class Pass:
                 x = layer.apply(weights, x, self)
         return x
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether `visit` does more than apply the layer."""
+        return self._visit is not just_apply
+
     def visit(self, layer: WeightedLayer, weights: PyTree, x: Array) -> Array:
         """The linear part of a weighted layer."""
         return (self._visit if layer._is_site else just_apply)(self.scope, layer, weights, x)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,13 @@ from jax import Array, lax
 
 from simplenn_jax.base.errors import check_real, check_switch
 from simplenn_jax.base.trees import PyTree, Shape
+from simplenn_jax.kernels import normalisation
 from simplenn_jax.kernels.linear import (
-    column_sums,
-    computed_once,
-    repeated_rows,
     scaled_and_shifted,
     transposed_once,
 )
-from simplenn_jax.models.network.layer import Pass, WeightedLayer
+from simplenn_jax.models.network.layer import Identity, Layer, Pass, WeightedLayer
+from simplenn_jax.models.network.layers.activations import Relu
 from simplenn_jax.models.protocol import Role
 
 
@@ -36,6 +35,8 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
     In training the statistics are those of each group of instances, and derivatives pass through them.
     With `running`, training too takes the running statistics, and they stay as they are.
     """
+
+    _relu: ClassVar[bool] = False
 
     epsilon: float = 1e-5
     scale: bool = True
@@ -57,30 +58,47 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
         ones, zeros = jnp.ones(shape[-1], dtype), jnp.zeros(shape[-1], dtype)
         return Normalisation(ones if self.scale else None, zeros, zeros, ones)
 
+    def fused(self, following: Sequence[Layer]) -> tuple[Layer, ...]:
+        if type(self) is BatchNorm and following and type(following[0]) is Relu:
+            return _RectifiedBatchNorm(**vars(self)), Identity()
+        return (self,)
+
     def apply(self, params: Normalisation, x: Array, run: Pass) -> Array:
         scale, bias, *running = params
         run.hold(running)
         if run.group and not self.running:
-            rows = computed_once(x).reshape(len(x) // run.group, -1, x.shape[-1])
-            n = rows.shape[1]
-            mean = column_sums(rows) / n
-            centred = rows - repeated_rows(mean, n)
-            variance = column_sums(centred * centred) / n
-            run.measure(
-                running, [jnp.repeat(s[:, 0], run.group, 0) for s in (mean, variance * (n / max(n - 1, 1)))]
-            )
-            normal = centred * repeated_rows(lax.rsqrt(variance + self.epsilon), n)
+            rows = x.reshape(len(x) // run.group, -1, x.shape[-1])
+            # One kernel does it all, unless somebody is to see the linear part.
+            is_fused = normalisation.has_fused_form(x) and not run.is_watched and type(self) in _OURS
+            if is_fused:
+                y, (mean, variance) = normalisation.fused(rows, scale, bias, self.epsilon, self._relu)
+            else:
+                y, (mean, variance) = normalisation.normalised(rows, self.epsilon)
+            unbiased = variance * (rows.shape[1] / max(rows.shape[1] - 1, 1))
+            run.measure(running, [jnp.repeat(statistic, run.group, 0) for statistic in (mean, unbiased)])
+            if is_fused:
+                return y.reshape(x.shape)
+            normal = y.reshape(x.shape)
         else:
             mean, variance = lax.stop_gradient(running)
-            normal = (x - jnp.broadcast_to(mean, x.shape)) * jnp.broadcast_to(
-                lax.rsqrt(variance + self.epsilon), x.shape
-            )
-        normal = normal.reshape(x.shape)
+            factor = jnp.broadcast_to(lax.rsqrt(variance + self.epsilon), x.shape)
+            normal = (x - jnp.broadcast_to(mean, x.shape)) * factor
         y = run.visit(self, (scale, bias), normal)
-        return transposed_once(y if self.scale else y + normal)
+        y = transposed_once(y if self.scale else y + normal)
+        return Relu().apply((), y, run) if self._relu else y
 
     def product(self, weights: PyTree, x: Array) -> Array:
         return scaled_and_shifted(weights[0], weights[1], x)
 
     def roles(self, weights: PyTree) -> Sequence[Role]:
         return ["vector" for _ in jax.tree.leaves(weights)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _RectifiedBatchNorm(BatchNorm):
+    """With the ReLU that follows it."""
+
+    _relu = True
+
+
+_OURS = (BatchNorm, _RectifiedBatchNorm)
