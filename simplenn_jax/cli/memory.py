@@ -10,7 +10,7 @@ from simplenn_jax.cli.session import configure_for
 
 # The flags that the memory depends on.
 _LISTED = "val test net init iter_max epoch_max pretrained freeze solver calibrate group resize dim devices"
-_LISTED += " memory chunk float64 stream low_memory GNsize CGmax product preconditioner"
+_LISTED += " memory chunk kernels float64 stream low_memory GNsize CGmax product preconditioner"
 _LISTED += " first_batch horizon bsize"
 
 

@@ -11,7 +11,7 @@ from simplenn_jax.cli.session import configure_for, exit_if_failed
 
 # The flags that the time of a step depends on, and the limits.
 _LISTED = "net init time_max iter_max epoch_max step_max pretrained freeze solver loss group resize"
-_LISTED += " flip shift devices memory chunk float64 bfloat16 fast_math stream low_memory"
+_LISTED += " flip shift devices memory chunk kernels float64 bfloat16 fast_math stream low_memory"
 _LISTED += " GNsize xi CGmax product preconditioner first_batch bsize"
 
 

@@ -24,6 +24,7 @@ class Config:
     transfer: Transfer = Transfer()
     images: Images = Images()
     hardware: Hardware = Hardware()
+    counts_waiting: bool = False  # The clock runs through all but a cold compilation, as under `auto`.
     times_horizon: bool = False  # The solver's horizon is only a bound, until the first steps are timed.
 
     @property

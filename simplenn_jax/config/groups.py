@@ -146,6 +146,7 @@ class Hardware:
     chunk: int | None = option(
         None, "The chunk size. For a solver without mini-batches, --bsize sets it too."
     )
+    kernels: str = option("auto", "compiled, xla, or auto for the compiled kernels wherever they can run.")
     float64: bool = option(False, "Compute in float64.")
     bfloat16: bool = option(False, "Multiply in bfloat16, with weights and sums in float32.")
     fast_math: bool = option(
@@ -167,6 +168,7 @@ class Hardware:
         _if_given(check_int, "the chunk size (bsize)", self.chunk)
         if self.float64 and self.bfloat16:
             raise InputError("--bfloat16 and --float64 exclude each other")
+        check_choice("kernels", self.kernels, ("auto", "compiled", "xla"))
         _if_given(check_int, "f_sample", self.f_sample)
 
     @property

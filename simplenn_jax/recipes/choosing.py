@@ -19,10 +19,10 @@ from simplenn_jax.tasks.classification import Classification
 from simplenn_jax.trained.inputs import Inputs
 from simplenn_jax.trained.model import Model
 from simplenn_jax.trained.start import starting_network
-from simplenn_jax.training.loop import Loop
 
 _NO_LIMIT = 10**6
-_HEAD_SECONDS = 2
+# So many images calibrate a model, in a set that hardly misses them.
+_HELD_OUT, _LARGE_SET = 500, 10_000
 
 
 def _said(choice: Choice) -> dict[str, Any]:
@@ -35,6 +35,20 @@ def sizing(given: Flags, speed: Speed) -> Callable[[Model | None], SizeRule]:
     return lambda init: (
         functools.partial(size_within, init.net, budget_gflop(given, speed)) if init else small_size
     )
+
+
+def holding_out(given: Flags) -> Callable[[int], float | None]:
+    """A twin would take a quarter of the time, so a large set gives up a few images instead."""
+
+    def share(instances: int) -> float | None:
+        if instances < _LARGE_SET or not given.get("calibrate", True) or "pretrained" in given:
+            return None
+        choice = Choice(
+            "val", float(f"{_HELD_OUT / instances:.2g}"), "these images calibrate the probabilities"
+        )
+        return _said(choice)["val"]
+
+    return share
 
 
 def true_size(given: Flags, inputs: Inputs, speed: Speed) -> Size | None:
@@ -73,7 +87,7 @@ def chosen(given: Flags, sized: Config, inputs: Inputs, speed: Speed) -> Config:
     """`sized` is what `load` made of the `given` flags."""
     if not isinstance(inputs.task, Classification):
         raise InputError(f"auto has no rules for the task {inputs.task.name}; use train")
-    flags = {**given, "resize": sized.images.resize, "crop": sized.images.crop}
+    flags = {**given, "val": sized.sources.val, "resize": sized.images.resize, "crop": sized.images.crop}
     if sized.images.resize and "resize" not in given:
         _said(Choice("resize", sized.images.resize, "it suits the images, the network and the time"))
     if sized.transfer.pretrained:
@@ -85,16 +99,8 @@ def chosen(given: Flags, sized: Config, inputs: Inputs, speed: Speed) -> Config:
         flags |= _said(choice)
     for advice in _advice(sized, inputs):
         notice(advice)
-    config = configured(flags)
+    config = dataclasses.replace(configured(flags), counts_waiting=True)
     if config.given_limit is None:
         config = config.with_flags(steps=_NO_LIMIT)
     has_open_horizon = config.settings().get("horizon", 0) is None
     return _with_open_horizon(config, len(inputs.train)) if has_open_horizon else config
-
-
-def with_time_for_the_head(loop: Loop) -> Loop:
-    least = round(loop.seconds + _HEAD_SECONDS, 1)
-    if not loop.config.transfer.pretrained or least <= (loop.config.limits.time_max or math.inf):
-        return loop
-    reason = "the frozen layers took all of the time, and the head needs a moment"
-    return loop.with_flags(**_said(Choice("time_max", least, reason)))

@@ -19,8 +19,10 @@ from simplenn_jax.recipes.symmetry import mirroring_suits
 
 # docs/auto.md gives the reason for each of these.
 _EFFICIENCY, _LEAST_GAIN = 0.5, 0.7
-_LEAST_IMAGES = dict(zip(SIZES, (0, 15_000, 45_000, 130_000, 400_000, 1_200_000, 3_600_000), strict=True))
+_LEAST_IMAGES = dict(zip(SIZES, (0, 15_000, 45_000, 130_000, 200_000, 700_000, 2_400_000), strict=True))
 _MOST_EPOCHS, _LEAST_STEPS = 100, 300
+_START_SECONDS = 5
+_LARGE_BATCH_STEPS = 250
 _SHIFT_EPOCHS, _F_SAMPLE = 8, 512
 
 
@@ -79,7 +81,8 @@ def device_count(given: Mapping[str, Any]) -> int:
 def budget_gflop(given: Mapping[str, Any], speed: Speed) -> float:
     rounded = given.get("bfloat16", precision(given, speed).value)
     rate = max(speed.float32, (speed.bfloat16 or 0) * rounded)
-    return given.get("time_max", DEFAULT_SECONDS) * device_count(given) * rate
+    seconds = given.get("time_max", DEFAULT_SECONDS)
+    return max(seconds - _START_SECONDS, seconds / 2) * device_count(given) * rate
 
 
 def choices(given: Mapping[str, Any], speed: Speed, further: Rules) -> Iterator[Choice]:
@@ -120,17 +123,21 @@ def training_rules(
     yield Choice("channel_mean", True, "a mean image would move with each flip and shift")
     yield Choice("f_sample", _F_SAMPLE, "the exact f would take a third of each epoch")
 
+    if net is None:
+        yield size_for(data, classes, gflop)
+    images = images_within(net or swift(values["net"], data.dim, classes), gflop)
+    epochs = images / len(data)
+
     devices = device_count(values)
     share, group = (32, 16) if jax.default_backend() == "cpu" else (512, 32)
-    batch = min(max(128, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
+    # Each step has a cost of its own, so a larger batch pays once there are enough steps.
+    usual = 256 if min(images, 5 * len(data)) >= 256 * _LARGE_BATCH_STEPS else 128
+    batch = min(max(usual, share * devices), max(64, 2 ** int(math.log2(max(len(data) / 8, 1)))))
     if values["solver"] == "fast-newton":
         yield Choice("first_batch", batch, "enough to keep the devices busy, with several steps per epoch")
         batch = values["first_batch"]
     yield Choice("group", min(max(batch // devices, 8), group), "so many images give sound statistics")
 
-    if net is None:
-        yield size_for(data, classes, gflop)
-    epochs = images_within(net or swift(values["net"], data.dim, classes), gflop) / len(data)
     if "flip" not in values:
         yield Choice("flip", *mirroring_suits(data.images, required_labels(data)))
     if values["flip"] and as_solver(values["solver"]).unit == "epoch":

@@ -11,6 +11,7 @@ import jax
 
 from simplenn_jax.base.cache import cache_folder
 from simplenn_jax.base.machine import processor, usable_cores
+from simplenn_jax.kernels.compiled import kernels_for
 from simplenn_jax.objective.execution import mesh_of
 from simplenn_jax.store.storage import write_atomically
 from simplenn_jax.training.hosts import from_leader, is_leader
@@ -37,6 +38,7 @@ def has_bfloat16_hardware() -> bool:
 def _file() -> Path:
     devices = jax.local_devices()
     machine = processor().name, usable_cores(), devices[0].device_kind, len(devices), jax.__version__
+    machine += (kernels_for("auto"),)
     return cache_folder() / f"speed-{hashlib.sha256(repr(machine).encode()).hexdigest()[:16]}.json"
 
 

@@ -20,6 +20,7 @@ from simplenn_jax.runs.stages.resume import resumed
 from simplenn_jax.store.record import recorded_run
 from simplenn_jax.tasks.calibration import Reliability, reliability
 from simplenn_jax.trained.model import load_model
+from simplenn_jax.training.build import numerics_of
 
 _VALUES, _PROBES, _TOLERANCE = 10, 8, 0.05
 # The spectrum takes some 70 products, so it is that of a sample: one image in so many, within these bounds.
@@ -68,7 +69,7 @@ def inspect_run(folder: Path, flags: Mapping[str, str], tell: Callable[[str], No
     model, key = load_model(folder), jax.random.key(0)
     labels, places = required_labels(inputs.train), inputs.places
 
-    with jax.enable_x64(config.hardware.float64):
+    with numerics_of(config):
         tell(f"[1/4] the Kronecker factors of {len(places)} images")
         loop = resolve(
             config.with_flags(devices=min(config.hardware.devices, jax.device_count())), inputs

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from simplenn_jax.base.errors import check_int
@@ -11,13 +10,14 @@ from simplenn_jax.models.network.network import Network, param_shapes
 from simplenn_jax.reports.layer_memory import account
 from simplenn_jax.runs.stages.unseen import twin_instances
 from simplenn_jax.solvers.solver import Solver
+from simplenn_jax.training.build import numerics_of
 from simplenn_jax.training.peak import Workload
 from simplenn_jax.training.plan import best_plan, budget_of, candidates, shortfall
 
 
 def report_for(net: Network, config: Config, work: Workload) -> dict[str, Any]:
     budget, dtype = budget_of(config.hardware.memory), np.dtype(config.hardware.dtype)
-    with jax.enable_x64(config.hardware.float64):
+    with numerics_of(config):
         plans = candidates(config, net.in_groups(config.learning.group), param_shapes(net, dtype), work)
     plan = best_plan(plans, budget)
     chosen = plan.config.settings()

@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
-from simplenn_jax.base.compiling import working_seconds
 from simplenn_jax.base.errors import notice
+from simplenn_jax.base.waiting import waited_seconds
 from simplenn_jax.config.command import train_command
 from simplenn_jax.config.config import Config, Flags, keyword_flags
 from simplenn_jax.data.dataset import Dataset
@@ -24,6 +22,7 @@ from simplenn_jax.runs.train import Place, check_has_data, run_train
 from simplenn_jax.solvers.solver import Record
 from simplenn_jax.solvers.status import Status
 from simplenn_jax.trained.model import Model
+from simplenn_jax.training.build import numerics_of
 from simplenn_jax.training.verdict import Outcome
 
 
@@ -32,19 +31,15 @@ def run_auto(given: Flags, request: Request) -> Model:
         return run_train(given, request)  # Its choices have been made.
     speed = machine_speed()
     config = Config().with_flags(**{"solver": "fast-newton", **given})
-    with jax.enable_x64(config.hardware.float64):
-        sized, inputs = load(config, request.read, choosing.sizing(given, speed))
+    with numerics_of(config):
+        sized, inputs = load(config, request.read, choosing.sizing(given, speed), choosing.holding_out(given))
         if smaller := choosing.true_size(given, inputs, speed):  # The images prove to be enlarged.
-            sized, inputs = load(config.with_flags(resize=smaller, crop=sized.images.crop), request.read)
+            sized, inputs = load(sized.with_flags(resize=smaller), request.read)
 
-        began = working_seconds()
-        config = choosing.chosen(given, sized, inputs, speed)
-        choosing_seconds = working_seconds() - began
-
-        problem = resolve(config, inputs)
+        began = waited_seconds()
+        problem = resolve(choosing.chosen(given, sized, inputs, speed), inputs)
         del inputs  # The devices have their own copy of the images.
-        loop = dataclasses.replace(problem.loop, seconds=choosing_seconds + problem.fitting_seconds)
-        problem = problem._replace(loop=choosing.with_time_for_the_head(loop))
+        problem = problem._replace(loop=dataclasses.replace(problem.loop, seconds=waited_seconds() - began))
 
         with opened(problem, request) as keeper:
             outcome = minimise(keeper)
@@ -80,7 +75,7 @@ def auto(
     tensorboard: bool = False,
     **options: Any,
 ) -> Model:
-    """The best model that `time_max` seconds of training give, by default 60. It takes `train`'s arguments.
+    """The best model that a wait of `time_max` seconds gives, by default 60. It takes `train`'s arguments.
 
     Whatever is not given is chosen by rule, and logged as a notice; `model.result["settings"]` has it all.
     """

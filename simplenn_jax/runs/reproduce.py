@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
-
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.config.config import Flags, keyword_flags
 from simplenn_jax.data.dataset import Dataset
@@ -21,6 +19,7 @@ from simplenn_jax.solvers.status import Status
 from simplenn_jax.store import files, migrations
 from simplenn_jax.store.record import changes_of_machine, changes_of_run, describe_run, recorded_run
 from simplenn_jax.trained.model import params_sha256
+from simplenn_jax.training.build import numerics_of
 from simplenn_jax.training.watchers import Callback, Watcher
 
 
@@ -48,7 +47,7 @@ def repeat(folder: Path, moved: Flags, watchers: Sequence[Watcher] = ()) -> Repr
             differing.append(record["iteration"])
         return bool(differing)
 
-    with jax.enable_x64(config.hardware.float64):
+    with numerics_of(config):
         problem = resolve(dataclasses.replace(config, times_horizon=False), inputs)
         del inputs  # The devices have their own copy of the images.
         with opened(problem, Request(watchers=[*watchers, Callback(differs)])) as keeper:

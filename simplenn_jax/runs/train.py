@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.config.config import Flags, configured, keyword_flags
 from simplenn_jax.data.dataset import Dataset
@@ -19,6 +17,7 @@ from simplenn_jax.runs.stages.resolve import resolve
 from simplenn_jax.runs.stages.resume import resumed
 from simplenn_jax.solvers.solver import Record, Solver
 from simplenn_jax.trained.model import Model
+from simplenn_jax.training.build import numerics_of
 
 Place = str | os.PathLike[str]
 
@@ -28,7 +27,7 @@ def run_train(given: Flags, request: Request) -> Model:
     config, inputs = (
         resumed(given, recorded, request.read) if recorded else load(configured(given), request.read)
     )
-    with jax.enable_x64(config.hardware.float64):
+    with numerics_of(config):
         problem = resolve(config, inputs)
         del inputs  # The devices have their own copy of the images.
         with opened(problem, request, recorded) as keeper:

@@ -28,7 +28,7 @@ def _reading(arguments: Json) -> Json:
 
 def settings(recorded: Json, version: int) -> Json:
     """With what a run did before a setting existed, where that is not the setting's default."""
-    return {"keep": "best", "crop": True} | recorded if version < 3 else recorded
+    return {"keep": "best", "crop": True, "kernels": "xla"} | recorded if version < 3 else recorded
 
 
 def config(record: Json) -> Json:
@@ -44,6 +44,8 @@ def config(record: Json) -> Json:
         "settings": settings(record["settings"], version),
         "data": {name: part(entry) for name, entry in record["data"].items()},
         "times_horizon": False,
+        "counts_waiting": False,
+        "backend": {"kernels": "xla"},
         "revised": list(_revised(record, version)),
     }
 
@@ -59,6 +61,8 @@ def _revised(record: Json, version: int) -> Iterator[str]:
         yield "the draw of dropout beside augmentation"
     if used["solver"] in ("sgd", "adam"):
         yield f"the order in which {used['solver']} draws its batches"
+    if version == 2 and used["solver"] == "fast-newton":
+        yield "fast-newton's step for a matrix that is 129 to 256 wide"
     if used["solver"] == "fast-newton" and used.get("pretrained"):
         yield "the step of pretrained weights that begin with zeros"
     if "whiten" in layers or record["initial_sha256"]:

@@ -23,6 +23,7 @@ from simplenn_jax.training.loop import Loop
 Json = Mapping[str, Any]
 # These end a run or constrain its plan, and change no more than its rounding.
 _FREE = ("iter_max", "epoch_max", "step_max", "time_max", "patience", "calibrate", "memory", "low_memory")
+_FREE += ("kernels",)
 _PARTS = {"data": "training data", "val": "validation data", "test": "test data"}
 
 
@@ -36,8 +37,9 @@ class Recorded(NamedTuple):
         """The run's own, apart from what is `given`."""
         with naming(self.folder):
             config = configured(given, self.record["settings"])
+        times_horizon = self.record["times_horizon"] and "horizon" not in given
         return dataclasses.replace(
-            config, times_horizon=self.record["times_horizon"] and "horizon" not in given
+            config, counts_waiting=self.record["counts_waiting"], times_horizon=times_horizon
         )
 
 
@@ -76,6 +78,7 @@ def describe_run(loop: Loop, inputs: Json) -> dict[str, Any]:
     """The content of config.json, as it reads back. `inputs` describes the data and the network."""
     record = {
         "settings": {},
+        "counts_waiting": loop.config.counts_waiting,
         "times_horizon": loop.config.times_horizon,
         "backend": loop.data.execution.backend._replace(bfloat16=loop.objective.bfloat16)._asdict(),
         "predicted_peak_bytes": loop.peak_bytes,
@@ -125,5 +128,6 @@ def changes_of_machine(old: Json, new: Json) -> list[str]:
         *(f"{part} has been revised since" for part in old["revised"]),
         *_changes("the version of", old["versions"], new["versions"]),
         *_changes("the setting", products, new["settings"]),
+        *_changes("the set of", {"kernels": old["backend"]["kernels"]}, new["backend"]),
         *_changes("the device's", old["devices"], new["devices"]),
     ]

@@ -1,17 +1,21 @@
 """From a plan and arrays to a loop that is ready to run."""
 
+import contextlib
 import dataclasses
+import functools
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simplenn_jax.base.backend import current_backend
+from simplenn_jax.base.backend import current_backend, with_kernels
 from simplenn_jax.base.compiling import make_room
 from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.config.config import Config
+from simplenn_jax.kernels.compiled import kernels_for, why_missing
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.augment import Augment
 from simplenn_jax.objective.examples import Scaling, distribute
@@ -24,6 +28,21 @@ from simplenn_jax.training.plan import Plan
 
 # Inputs and targets.
 Arrays = tuple[np.ndarray, np.ndarray]
+
+
+@functools.cache  # It is said once.
+def _tell_of_missing_kernels() -> None:
+    if jax.default_backend() == "cpu" and (cause := why_missing()):
+        notice(f"the compiled kernels would make training faster, but {cause}")
+
+
+@contextlib.contextmanager
+def numerics_of(config: Config) -> Iterator[None]:
+    """The precision and the kernels for every program of a run, those of its test too."""
+    if config.hardware.kernels == "auto":
+        _tell_of_missing_kernels()
+    with jax.enable_x64(config.hardware.float64), with_kernels(kernels_for(config.hardware.kernels)):
+        yield
 
 
 def objective_for(config: Config, net: Network) -> Objective:
@@ -58,6 +77,7 @@ def build_loop(
     make_room()
     hardware = plan.config.hardware
     backend = current_backend()._replace(fast_math=hardware.fast_math, low_memory=hardware.low_memory)
+    backend = backend._replace(kernels=kernels_for(hardware.kernels))
     execution = execution_for(model_of(objective), hardware.chunk, hardware.devices, backend)
     data = distribute(execution, *training, scaling, hardware.stream)
     val = validation and distribute(execution, *validation, scaling, hardware.stream)

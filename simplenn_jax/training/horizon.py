@@ -6,6 +6,7 @@ Those steps are the same for any horizon that is long enough, so the run goes on
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from simplenn_jax.base.errors import notice
 from simplenn_jax.solvers.fast_newton import FLAT_SHARE
@@ -16,34 +17,52 @@ from simplenn_jax.training.loop import Loop
 
 # A shared machine's speed drifts, so only the stretch between these shares of the run decides.
 _SHARES = (0.2, 0.5)
-_SAFETY = 0.99
+# A prediction is made in float32, so it may cost half as much as training on an image.
+_PREDICTION = 0.5
+# Tracing the last programs and drawing the curves takes about these seconds, which a short run cannot spare.
+_ENDING, _MOST_ENDING = 1.5, 0.05
+
+
+class Afterwork(NamedTuple):
+    """What follows the last step, and must fit the time too."""
+
+    predictions: int = 0  # Of single images.
+    twin: float = 0.0  # A further run, as a share of this one's steps.
 
 
 def with_timed_horizon(
-    loop: Loop, first: Snapshot, run: Callable[[Loop, Snapshot], Snapshot]
+    loop: Loop, first: Snapshot, after: Afterwork, run: Callable[[Loop, Snapshot], Snapshot]
 ) -> tuple[Loop, Snapshot]:
     """A second loop, and the snapshot that it goes on from. The horizon of `loop` is the most to choose.
 
     If the run ends meanwhile, it gives `loop` itself and the last snapshot.
     """
     limits, most = loop.config.limits, loop.config.solver.horizon
-    budget = limits.time_max or math.inf
+    budget = (1 - _MOST_ENDING) * (limits.time_max or math.inf)
+    budget = max(budget, (limits.time_max or math.inf) - _ENDING)
+    batch = loop.solver.sample_size(loop.data.total)
     now, pace = first, (first.logbook.seconds - loop.seconds) / first.steps if first.steps else 0.0
+
+    def affordable() -> float:
+        """The steps in all, at the latest pace. Half of the time goes to them, however much follows."""
+        steps = now.steps + (budget - now.logbook.seconds) / pace if pace > 0 else most
+        return max((steps - _PREDICTION * after.predictions / batch) / (1 + after.twin), steps / 2)
+
     for share in _SHARES:
-        seconds = from_leader(lambda share=share: loop.seconds + share * (budget - loop.seconds))
-        steps = int(share * most) if limits.step_max is None else min(int(share * most), limits.step_max)
+        seconds = from_leader(lambda share=share: max(loop.seconds + share * (budget - loop.seconds), 1e-9))
+        steps = from_leader(lambda share=share: int(share * min(affordable(), most)))
+        steps = max(steps if limits.step_max is None else min(steps, limits.step_max), 0)
         before, now = now, run(loop.with_flags(time_max=seconds, step_max=steps), now)
         if now.status not in (Status.TIME_LIMIT, Status.ITERATION_LIMIT):
             return loop, now
         if now.steps > before.steps:
             pace = (now.logbook.seconds - before.logbook.seconds) / (now.steps - before.steps)
 
-    per_epoch = math.ceil(loop.data.total / loop.solver.sample_size(loop.data.total))
+    per_epoch = math.ceil(loop.data.total / batch)
     if not now.iteration:  # An epoch's statistics are not yet in the time. They cost less than four steps.
         pace *= 1 + 3 / max(per_epoch, 16)
-    room = (_SAFETY * budget - now.logbook.seconds) / pace if pace > 0 else most
     least = max(now.steps, int((now.steps - 1) / FLAT_SHARE)) + 1
-    horizon = from_leader(lambda: int(min(max(now.steps + room, least), most)))
+    horizon = from_leader(lambda: int(min(max(affordable(), least), most)))
     reason = (
         "more would not help, or the limits allow no more" if horizon == most else "as many as fit the time"
     )

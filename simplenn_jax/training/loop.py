@@ -13,6 +13,7 @@ from jax import Array
 
 from simplenn_jax.base.compiling import executable
 from simplenn_jax.base.trees import PyTree
+from simplenn_jax.base.waiting import waited_seconds
 from simplenn_jax.config.config import Config
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.execution import replicate
@@ -87,6 +88,7 @@ class Loop:
     def snapshots(self, first: Snapshot, timer: Timer = run_timed) -> Iterator[Snapshot]:
         """`first`, and then one after every few steps. The last one's status says why the run ended."""
         now, step_seconds = Snapshot(first.state, first.logbook), math.inf
+        origin = waited_seconds() - first.logbook.seconds
         while True:
             status = agreed_status(self._status(now))
             yield now._replace(status=status)
@@ -94,10 +96,15 @@ class Loop:
                 return
             args = self._advance_args(now.state, now.iteration, self._next_steps(now, step_seconds))
             (state, info), seconds = timer(self._program(advance, *args), *args)
-            before, now = now, Snapshot(state, now.logbook.charged(seconds))
+            spent = waited_seconds() - origin - now.logbook.seconds if self.config.counts_waiting else seconds
+            before, now = now, Snapshot(state, now.logbook.charged(spent))
             step_seconds = seconds / (now.steps - before.steps)
             if now.iteration > before.iteration and from_code(state.progress.status) != Status.DIVERGED:
                 now = self._recorded(now, info._asdict())
+
+    def rehearse(self, first: Snapshot) -> None:
+        """Make a record and drop it, so that no later one waits for its programs to be traced."""
+        self._recorded(first, {})
 
     def closed(self, last: Snapshot) -> Snapshot:
         """A run that ended inside an epoch gets a last record for that part."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
+from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.compiling import compiling
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.sizes import format_size, host_free, parse_size
@@ -86,7 +87,7 @@ def _plan(config: Config, costs: Footprint, work: Workload, devices: int) -> Pla
 
 def candidates(config: Config, model: Predictor, params: PyTree, work: Workload) -> list[Plan]:
     """`params` may be abstract, so that nothing is allocated before it is known to fit."""
-    with compiling():
+    with compiling(), multiplying(config.hardware.bfloat16):
         costs = footprint(model, params, jax.ShapeDtypeStruct(work.shape, work.dtype))
     given = config.hardware.chunk
     mesh, best, _ = execution_for(model, given, config.hardware.devices)

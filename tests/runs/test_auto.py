@@ -1,6 +1,7 @@
 import functools
 import json
 import shlex
+import time
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import simplenn_jax as snn
 from experiments.studies import directions
-from simplenn_jax.recipes import rules
+from simplenn_jax.recipes import choosing, rules
 from simplenn_jax.recipes.speed import Speed
 from simplenn_jax.recipes.symmetry import mirroring_suits
 from tests.cases import TINY, stripes, write_tiny_files
@@ -106,4 +107,18 @@ def test_auto_stops_early_keeps_its_budget_and_ignores_the_test_part(float32, tm
         == ample.result["params_sha256"]
     )
     with pytest.warns(snn.InputWarning, match="raise the limit"):
-        assert snn.auto(data, 1e-6, net=TINY).result["steps"] == 0
+        assert snn.train(data, TINY, time_max=1e-6).result["steps"] == 0
+
+
+def test_the_budget_counts_all_waiting_but_leaves_time_to_train(float32):
+    def dawdle(record):
+        time.sleep(0.1)
+
+    result = snn.auto(snn.Dataset(*stripes()), 1, net=TINY, calibrate=False, callback=dawdle).result
+    assert 0 < result["iterations"] <= 11
+    assert result["seconds"] >= 0.1 * (result["iterations"] - 1)
+
+
+def test_a_large_set_is_calibrated_on_a_few_of_its_images_and_not_by_a_twin():
+    assert [choosing.holding_out({})(count) for count in (9999, 50_000)] == [None, 0.01]
+    assert choosing.holding_out({"calibrate": False})(50_000) is None

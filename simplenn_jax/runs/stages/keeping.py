@@ -28,21 +28,21 @@ class Keeper(Watcher):
         self.interrupts = Interrupts(request.stop)
         self.latest = problem.loop.unbegun()
         self.loop = problem.loop
-        self._problem = problem
+        self.problem = problem
         self._folder = folder
         self._revised = revised
         self._saved: PyTree = None
         self._next_save = 0.0
 
     def _record(self, loop: Loop) -> dict[str, Any]:
-        return describe_run(loop, self._problem.description) | {"revised": self._revised}
+        return describe_run(loop, self.problem.description) | {"revised": self._revised}
 
     def begin(self, loop: Loop) -> None:
         """Write all that a resume needs. The record comes after the model that it refers to."""
         self.loop = loop
         if self._folder is not None:
-            if self._problem.init is not None and not (self._folder / files.CONFIG).exists():
-                self._problem.init.save(self._folder / files.INITIAL)
+            if self.problem.init is not None and not (self._folder / files.CONFIG).exists():
+                self.problem.init.save(self._folder / files.INITIAL)
             write_json(self._folder / files.CONFIG, self._record(loop))
             files.write_metrics(self._folder, self.latest.logbook.history)
             (self._folder / files.RESULT).unlink(missing_ok=True)
@@ -52,10 +52,10 @@ class Keeper(Watcher):
             write_atomically(self._folder / files.CHECKPOINT, checkpoint.dump(now))
 
     def _save_weights(self, folder: Path, params: PyTree, model: Model | None = None) -> None:
-        if self._problem.model is None:
+        if self.problem.model is None:
             write_atomically(folder / files.PARAMS, pack("set of weights", by_path({"params": params}), {}))
         else:
-            (model or self._problem.trained(params)).save(folder / files.MODEL)
+            (model or self.problem.trained(params)).save(folder / files.MODEL)
 
     def seen(self, loop: Loop, now: Snapshot) -> None:
         self.latest = now
@@ -75,7 +75,7 @@ class Keeper(Watcher):
         """The content of result.json."""
         logbook, metrics = outcome.last.logbook, outcome.loop.evaluation.task.metrics
         best = logbook.history[logbook.best_iteration - 1] if logbook.best_iteration else {}
-        params = logbook.best if self._problem.model is None else self._problem.trained(logbook.best).params
+        params = logbook.best if self.problem.model is None else self.problem.trained(logbook.best).params
         return {
             "status": str(outcome.last.status),
             "f": logbook.f if logbook.f is not None and math.isfinite(logbook.f) else None,

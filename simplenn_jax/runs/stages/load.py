@@ -59,8 +59,16 @@ def _crops(config: Config, init: Model | None) -> bool:
     return bool(config.images.resize or (init and init.reading.get("resize") and init.reading["crop"]))
 
 
-def load(config: Config, read: Reader = load_dataset, sizing: Sizing | None = None) -> tuple[Config, Inputs]:
-    """The `Config` comes back with the size of the images settled."""
+def load(
+    config: Config,
+    read: Reader = load_dataset,
+    sizing: Sizing | None = None,
+    holding_out: Callable[[int], float | None] | None = None,
+) -> tuple[Config, Inputs]:
+    """The `Config` comes back with the size of the images and the validation data settled.
+
+    From the number of instances, `holding_out` may give a share to validate on, where there is no such data.
+    """
     init = initial_model(config)
     size = _size(config, init, sizing)
     config = config.with_flags(crop=_crops(config, init))
@@ -70,6 +78,13 @@ def load(config: Config, read: Reader = load_dataset, sizing: Sizing | None = No
         config = config.with_flags(
             resize=size([parts.data.dim[:2]] * len(parts.data)) if callable(size) else size
         )
+    if (
+        holding_out
+        and parts.val is None
+        and parts.data.val is None
+        and (share := holding_out(len(parts.data)))
+    ):
+        config, parts = config.with_flags(val=share), parts._replace(val=share)
     inputs = _inputs(config, parts, init)
     _check_start(config, inputs)
     return config, inputs

@@ -1,6 +1,11 @@
 """From an open run to its `Outcome`."""
 
+import dataclasses
+import math
+
 from simplenn_jax.base.compiling import compile_seconds
+from simplenn_jax.base.errors import notice
+from simplenn_jax.base.waiting import waited_seconds
 from simplenn_jax.runs.stages.keeping import Keeper
 from simplenn_jax.solvers.status import Status
 from simplenn_jax.training.horizon import with_timed_horizon
@@ -8,6 +13,18 @@ from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.verdict import Outcome, judged
 from simplenn_jax.training.watchers import follow
+
+_LEAST_SECONDS = 5
+
+
+def _after_waiting(loop: Loop, seconds: float) -> Loop:
+    """However long the start took, a few seconds, or half of a small budget, are left for training."""
+    loop = dataclasses.replace(loop, seconds=loop.seconds + seconds)
+    budget = loop.config.limits.time_max or math.inf
+    if (least := loop.seconds + min(budget / 2, _LEAST_SECONDS)) <= budget:
+        return loop
+    notice(f"the start took {loop.seconds:.1f} s of the budget, so the run may take {least:.1f} s in all")
+    return loop.with_flags(time_max=least)
 
 
 def minimise(keeper: Keeper) -> Outcome:
@@ -17,13 +34,20 @@ def minimise(keeper: Keeper) -> Outcome:
     def run(limited: Loop, first: Snapshot) -> Snapshot:
         return follow(loop, limited.snapshots(first, timer), [keeper, *watchers, keeper.interrupts])
 
-    began = compile_seconds()
+    began, origin = compile_seconds(), waited_seconds()
     loop.compile(now.iteration)
     for watcher in watchers:
         watcher.compiled(loop, now, compile_seconds() - began)
-    now = loop.begun(timer) if now.state is None else now
+    is_fresh = now.state is None
+    now = loop.begun(timer) if is_fresh else now
+    if loop.config.counts_waiting:
+        loop.rehearse(now)
+    if loop.config.counts_waiting and is_fresh:
+        loop = _after_waiting(loop, waited_seconds() - origin)
+        keeper.begin(loop)
+        now = now._replace(logbook=loop.unbegun().logbook)
     if loop.config.times_horizon:
-        loop, now = with_timed_horizon(loop, now, run)
+        loop, now = with_timed_horizon(loop, now, keeper.problem.afterwork, run)
         keeper.begin(loop)
     if not loop.config.times_horizon:
         now = run(loop, now)

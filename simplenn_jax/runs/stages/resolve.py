@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from simplenn_jax.base.compiling import working_seconds
 from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.base.mapped import MOST_IN_MEMORY, gathered, is_mapped
 from simplenn_jax.base.trees import PyTree, by_path
@@ -25,6 +24,7 @@ from simplenn_jax.trained.model import Model, params_sha256
 from simplenn_jax.trained.outputs import scaling_of
 from simplenn_jax.trained.start import run_key, seeded_params, starting_model, trained_part
 from simplenn_jax.training.build import Arrays, build_loop, objective_for
+from simplenn_jax.training.horizon import Afterwork
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.peak import Workload
 from simplenn_jax.training.plan import planned
@@ -43,7 +43,7 @@ class Problem(NamedTuple):
     head: NewHead | None = None
     test: Arrays | None = None
     files: tuple[Any, ...] = ()  # Those that the data was read from.
-    fitting_seconds: float = 0.0  # Spent on the preprocessing, frozen layers and weights that are fitted.
+    afterwork: Afterwork = Afterwork()
 
     def trained(self, params: PyTree) -> Model:
         """The model with these weights of the loop."""
@@ -105,13 +105,20 @@ def _with_memory_of(model: Model, inputs: Inputs) -> Model:
     return model
 
 
+def _afterwork(config: Config, inputs: Inputs) -> Afterwork:
+    count = len(inputs.train)
+    twin = 0 if inputs.val else twin_instances(config, count)
+    scored = len(inputs.test or ()) + config.learning.calibrate * len(
+        inputs.val or range(twin and count - twin)
+    )
+    return Afterwork(scored * (1 + config.images.mirror), twin / count)
+
+
 def resolve(config: Config, inputs: Inputs) -> Problem:
     if config.limits.patience and inputs.val is None:
         raise InputError("--patience needs validation data; give --val, such as --val 0.1")
-    began = working_seconds()
     model = starting_model(config, inputs)
     inputs = _on_its_scale(inputs, model)
-    seconds = working_seconds() - began
 
     net, depth = trained_part(config, model.net)
     objective = _objective(config, inputs, model, net, depth)
@@ -124,7 +131,6 @@ def resolve(config: Config, inputs: Inputs) -> Problem:
         workload_of(config, inputs, net, depth),
     )
 
-    began = working_seconds()
     x, everything = inputs.train.images, np.arange(len(inputs.train))
     if model.params is None:
         model = dataclasses.replace(model, params=_drawn_params(config, model, x))
@@ -133,7 +139,6 @@ def resolve(config: Config, inputs: Inputs) -> Problem:
     head, params = NewHead.of(config, inputs, model) if inputs.needs_head else None, model.params[depth:]
     if head:
         params = head.fitted(params, freezing.head_place(net), everything >= 0)
-    seconds += working_seconds() - began
 
     def arrays(part: Dataset, title: str, depth: int) -> Arrays:
         images = features_of(config, model, depth, part.images) if depth else part.images
@@ -151,4 +156,6 @@ def resolve(config: Config, inputs: Inputs) -> Problem:
         "pretrained": model.pretrained,
     }
     front = dataclasses.replace(_with_memory_of(model, inputs), params=model.params[:depth], C=objective.C)
-    return Problem(loop, description, front, inputs.init, head, test, inputs.files, seconds)
+    return Problem(
+        loop, description, front, inputs.init, head, test, inputs.files, _afterwork(config, inputs)
+    )
