@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICK := tests/data tests/kernels tests/release tests/solvers/test_reference.py tests/solvers/test_parts.py
 EXTRAS := --extra sklearn --extra pretrained --extra tensorboard
+NATIVE := simplenn_jax/kernels/native
+BUILT_FROM := pyproject.toml setup.py $(wildcard $(NATIVE)/*)
+CLANG ?= .tools/bin
 UV_PIP = VIRTUAL_ENV=.venv-$* .venv-$*/bin/uv --system-certs pip
 
-.PHONY: run test test-quick test-lowest test-newest check format bench gpu-check
+.PHONY: run test test-quick test-lowest test-newest check check-native format bench gpu-check
 
 run: .venv/.installed  ## Train on the packaged sample
 	$(BIN)/simplenn auto --time_max 20
@@ -33,6 +36,15 @@ check: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pyright
 
+check-native: .venv/.dev $(CLANG)/clang-tidy  ## With tools of your own: make check-native CLANG=/usr/bin
+	$(CLANG)/clang-format --dry-run --Werror $(NATIVE)/*
+	ls $(NATIVE)/*.cc | xargs -P 2 -I {} $(CLANG)/clang-tidy --quiet {} -- -std=c++20 \
+		-isystem "$$($(BIN)/python -c 'import jax; print(jax.ffi.include_dir())')"
+	.ci/sanitise
+
+.tools/bin/clang-tidy:
+	micromamba create -q -y -p "$(CURDIR)/.tools" -c conda-forge clang-tools=18 clangxx=18
+
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
@@ -46,10 +58,10 @@ gpu-check: .venv/.dev  ## A report on an accelerator. First run: .venv/bin/pip i
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+.venv/.installed: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.dev .venv/.bench: .venv/.%: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
 	touch $@ .venv/.installed

@@ -90,7 +90,7 @@ def draw(races: dict[str, Runs], path: Path) -> None:
             found = [[100 * run["test_accuracy"] for run in runs[name, seconds]] for seconds in budgets]
             panel.plot(budgets, list(map(np.mean, found)), "o-", color=f"C{colour}", label=label)
             panel.plot(np.repeat(budgets, list(map(len, found))), sum(found, []), "_", color=f"C{colour}")
-        panel.set(title=title, xlabel="training budget (s)", ylabel="test accuracy (%)", xlim=0)
+        panel.set(title=title, xlabel="budget (s)", ylabel="test accuracy (%)", xlim=0)
         panel.legend(loc="lower right")
     save_figure(figure, path)
 
@@ -98,7 +98,7 @@ def draw(races: dict[str, Runs], path: Path) -> None:
 def main() -> None:
     options = common.parser("races.recipe", f"{__doc__} Other flags go to `simplenn auto`.")
     options.add_argument("data", nargs="+", help="each DATA or DATA@COUNT, with a test part")
-    options.add_argument("--seconds", type=float, nargs="+", default=[40, 120], help="auto's budgets")
+    options.add_argument("--seconds", type=float, nargs="+", default=[30, 90], help="auto's budgets")
     options.add_argument("--recipe_seconds", type=float, nargs="*", default=[60, 180])
     options.add_argument("--seeds", type=int, default=3)
     args, flags = options.parse_known_args()

@@ -1,0 +1,200 @@
+"""The compiled kernels against NumPy, for each instruction set of this machine.
+
+Small whole numbers are exact in bfloat16 too, and make many ties.
+"""
+
+import functools
+
+import hypothesis
+import hypothesis.strategies as st
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import simplenn_jax as snn
+from simplenn_jax.base.backend import Backend, tracing_for
+from simplenn_jax.base.compiling import call
+from simplenn_jax.kernels import compiled, direct, normalisation
+from simplenn_jax.store import files
+from tests.cases import KEY, TINY, error, stripes, write_tiny_files
+
+SETS = compiled.INSTRUCTION_SETS[1 : compiled.best_instructions() + 1]
+each_set = pytest.mark.parametrize("name", SETS)
+needs_kernels = pytest.mark.skipif(
+    bool(compiled.why_missing()), reason="the compiled kernels cannot run here"
+)
+pytestmark = pytest.mark.usefixtures("float32")
+
+
+def backend(name):
+    return Backend("cpu", bfloat16=name == "avx512bf16", kernels=name)
+
+
+def whole(*shape):
+    return np.random.default_rng(shape).integers(-2, 3, shape).astype(np.float32)
+
+
+def obvious(x, kernel, stride, padding, pool):
+    """The outputs, the winners, and the gradients of the outputs' product with `whole`."""
+    size, padded = len(kernel), np.pad(x, [(0, 0), (padding,) * 2, (padding,) * 2, (0, 0)])
+    rows, columns = (((side - size) // stride + 1) // pool for side in padded.shape[1:3])
+    entries = [(i, j) for j in range(pool) for i in range(pool)]
+
+    def under(i, j, a, b):
+        """The pixels that the tap (a, b) meets for the entry (i, j) of each window."""
+        down, across = (slice(e * stride + t, None, stride * pool) for e, t in ((i, a), (j, b)))
+        return lambda images: images[:, down, across][:, :rows, :columns]
+
+    taps = list(np.ndindex(size, size))
+    candidates = np.stack([sum(under(*e, *tap)(padded) @ kernel[tap] for tap in taps) for e in entries])
+    winners, dy = candidates.argmax(0), whole(*candidates.shape[1:])
+    dx, dk = np.zeros_like(padded), np.zeros_like(kernel)
+    for number, entry in enumerate(entries):
+        part = dy * (winners == number)
+        for tap in taps:
+            under(*entry, *tap)(dx)[...] += part @ kernel[tap].T
+            dk[tap] += np.einsum("nhwc,nhwk->ck", under(*entry, *tap)(padded), part)
+    return (
+        candidates.max(0),
+        winners,
+        dx[:, padding : padding + x.shape[1], padding : padding + x.shape[2]],
+        dk,
+    )
+
+
+@each_set
+@hypothesis.settings(max_examples=40)
+@hypothesis.given(
+    images=st.integers(1, 19),
+    sides=st.tuples(st.integers(1, 11), st.integers(1, 11)),
+    channels=st.tuples(*[st.sampled_from([1, 3, 6, 16, 18, 34, 48, 70])] * 2),
+    size=st.integers(1, 5),
+    stride=st.integers(1, 3),
+    padding=st.integers(0, 3),
+    pool=st.integers(1, 3),
+)
+@hypothesis.example(images=7, sides=(40, 36), channels=(34, 6), size=3, stride=1, padding=1, pool=2)
+def test_a_convolution_and_its_derivatives(name, images, sides, channels, size, stride, padding, pool):
+    hypothesis.assume(min(sides) + 2 * padding >= size + (pool - 1) * stride)
+    x, kernel = whole(images, *sides, channels[0]), whole(size, size, *channels)
+    convolution = functools.partial(direct.convolution, stride=stride, padding=padding, pool=pool)
+
+    def everything(x, kernel):
+        y, pull, winners = jax.vjp(lambda *pair: convolution(*pair, None), x, kernel, has_aux=True)
+        at_the_winners = convolution(-x, kernel, winners)[0]
+        return y, jnp.zeros_like(y) if winners is None else winners, *pull(whole(*y.shape)), -at_the_winners
+
+    wanted = obvious(x, kernel, stride, padding, pool)
+    for ours, theirs in zip(
+        call(everything, x, kernel, backend=backend(name)), (*wanted, wanted[0]), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@each_set
+@hypothesis.settings(max_examples=12)
+@hypothesis.given(st.integers(1, 3), st.integers(4, 150), st.integers(1, 40), st.booleans())
+def test_a_normalisation_and_its_derivatives(name, groups, rows, channels, relu):
+    rng = np.random.default_rng(rows)
+    x, dx = np.float32(rng.normal(50, 1, (2, groups, rows, channels)))
+    scale, bias, dscale, dbias = np.float32(rng.normal(size=(4, channels)))
+
+    def plain(x, scale, bias):
+        normal = (x - x.mean(1, keepdims=True)) / jnp.sqrt(x.var(1, keepdims=True) + 1e-5)
+        y = normal * scale[None, None] + bias[None, None]
+        return jax.nn.relu(y) if relu else y, jnp.stack([x.mean(1), x.var(1)])
+
+    def everything(function, x, scale, bias, dx, dscale, dbias):
+        y, push, statistics = jax.linearize(function, x, scale, bias, has_aux=True)
+        return (
+            y,
+            statistics,
+            push(dx - 50, dscale, dbias),
+            jax.linear_transpose(push, x, scale, bias)(dx - 50),
+        )
+
+    arrays, fused = (
+        (x, scale, bias, dx, dscale, dbias),
+        functools.partial(normalisation.fused, epsilon=1e-5, relu=relu),
+    )
+    ours = call(functools.partial(everything, fused), *arrays, backend=backend(name))
+    with jax.enable_x64(True):
+        wanted = jax.jit(functools.partial(everything, plain))(*map(np.float64, arrays))
+    assert max(map(error, ours, wanted)) < 1e-4
+
+
+@needs_kernels
+def test_every_transformation_composes_and_an_export_takes_the_plain_form():
+    net = snn.Network(
+        (6, 6, 1),
+        (snn.Conv(6, 3, 1, 1), snn.MaxPool(2), snn.BatchNorm(), snn.Relu(), snn.Conv(2, 2), snn.Dense(2)),
+    )
+    params, x = snn.init_params(KEY, net), np.float32(stripes(4)[0] / 255)
+
+    def loss(params, x):
+        model = net.in_groups(2)
+        return jnp.sum(jnp.sin(model.scores(model.prepare(params), x, jax.random.split(KEY, 4))))
+
+    def everything(params, x):
+        gradient = jax.grad(loss)
+        forward_over_reverse = jax.jvp(lambda p: gradient(p, x), (params,), (params,))[1]
+        reverse_over_reverse = jax.vjp(gradient, params, x)[1](params)
+        return (
+            forward_over_reverse,
+            reverse_over_reverse,
+            jax.vmap(gradient, (None, 0))(params, jnp.stack([x, 1 - x])),
+        )
+
+    ours, plain = (call(everything, params, x, backend=Backend("cpu", kernels=k)) for k in ("auto", "xla"))
+    assert max(map(error, ours, plain)) < 1e-3
+    assert "simplenn_largest" in jax.jit(loss).lower(params, x).as_text()
+    exported = jax.export.export(jax.jit(jax.grad(loss)))(params, x)
+    assert error(exported.call(params, x), jax.grad(loss)(params, x)) < 1e-4
+
+
+@each_set
+def test_a_nan_is_never_pooled_away_and_only_bfloat16_rounds(name):
+    x = np.ones((1, 2, 2, 6), np.float32) + 2**-10
+    with tracing_for(backend(name)):
+        assert (direct.convolution(x, np.ones((1, 1, 6, 2), np.float32), None)[0] == 6).all() == (
+            name == "avx512bf16"
+        )
+        for place in np.ndindex(2, 2):
+            spoilt = jnp.asarray(x).at[0, *place].set(np.nan)
+            assert np.isnan(direct.convolution(spoilt, whole(1, 1, 6, 2), None, pool=2)[0]).all()
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"shape": (1, 9, 4, 2)}, "outputs' shape"),
+        ({"stride": 0}, "geometry"),
+        ({"pool": 2, "shape": (1, 2, 2, 2)}, "winners' shape"),
+        ({"instructions": 9}, "lacks its instructions"),
+    ],
+)
+def test_a_handler_refuses_what_it_does_not_cover(change, cause):
+    static = {"instructions": 1, "stride": 1, "padding": 0, "pool": 1, "shape": (1, 4, 4, 2)} | change
+    with pytest.raises(Exception, match=cause):
+        np.asarray(
+            direct._outputs.bind(whole(1, 4, 4, 2), whole(1, 1, 2, 2), np.zeros(0, np.int8), **static)[0]
+        )
+
+
+@needs_kernels
+def test_a_run_records_its_kernels_and_reproduce_names_a_difference(cli, tmp_path, monkeypatch):
+    flags = [*write_tiny_files(tmp_path), "--iter_max", 2]
+    for choice in ("auto", "xla"):
+        assert cli("train", *flags, "--kernels", choice, "--out", choice)[0] == 0
+    assert [files.read_if_there(run, files.CONFIG)["backend"]["kernels"] for run in ("auto", "xla")] == [
+        SETS[-1],
+        "xla",
+    ]
+    assert error(snn.load_model("auto").params, snn.load_model("xla").params) < 1e-3
+    assert snn.reproduce("auto").identical
+    monkeypatch.setattr(compiled, "library", lambda: None)
+    assert snn.reproduce("auto").changes == [f"the set of kernels was {SETS[-1]}, and is now xla"]
+    with pytest.raises(snn.InputError, match="were not built"):
+        snn.train(snn.Dataset(*stripes()), TINY, kernels="compiled")
