@@ -7,7 +7,7 @@ BUILT_FROM := pyproject.toml setup.py $(wildcard $(NATIVE)/*)
 CLANG ?= .tools/bin
 UV_PIP = VIRTUAL_ENV=.venv-$* .venv-$*/bin/uv --system-certs pip
 
-.PHONY: run test test-quick test-lowest test-newest check check-native format bench gpu-check
+.PHONY: run test test-quick test-lowest test-newest check check-native sanitise format bench gpu-check
 
 run: .venv/.installed  ## Train on the packaged sample
 	$(BIN)/simplenn auto --time_max 20
@@ -38,12 +38,15 @@ check: .venv/.dev
 
 check-native: .venv/.dev $(CLANG)/clang-tidy  ## With tools of your own: make check-native CLANG=/usr/bin
 	$(CLANG)/clang-format --dry-run --Werror $(NATIVE)/*
-	ls $(NATIVE)/*.cc | xargs -P 2 -I {} $(CLANG)/clang-tidy --quiet {} -- -std=c++20 \
+	ls $(NATIVE)/*.cc | xargs -P 2 -I {} $(CLANG)/clang-tidy --quiet {} -- -std=c++20 --no-default-config \
+		--target=x86_64-linux-gnu --sysroot=/ --gcc-install-dir="$$(dirname "$$(g++ -print-libgcc-file-name)")" \
 		-isystem "$$($(BIN)/python -c 'import jax; print(jax.ffi.include_dir())')"
+
+sanitise: .venv/.dev  ## After a change to the C++
 	.ci/sanitise
 
 .tools/bin/clang-tidy:
-	micromamba create -q -y -p "$(CURDIR)/.tools" -c conda-forge clang-tools=18 clangxx=18
+	micromamba create -q -y -p "$(CURDIR)/.tools" -c conda-forge clang-tools=18 clang=18
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only .

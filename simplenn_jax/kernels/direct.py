@@ -26,7 +26,7 @@ def _reference(
 ) -> Any:
     layout = "NHWC", "HWIO", "NHWC"
     y = lax.conv_general_dilated(
-        x, kernel, [stride] * 2, [(padding,) * 2] * 2, None, None, layout, precision="highest"
+        x, kernel, [stride] * 2, [(padding, padding)] * 2, None, None, layout, precision="highest"
     )
     return (y, None) if pool == 1 else windows.pool(y, pool, pool, winners)
 
@@ -59,9 +59,7 @@ def _result_and_winners(*operands: Any, **static: Any) -> list[Any]:
 _outputs = compiled.handler("outputs", _plain_outputs, _result)
 _input_gradient = compiled.handler("input_gradient", _plain_input_gradient, _result)
 _kernel_gradient = compiled.handler("kernel_gradient", _plain_kernel_gradient, _result)
-_largest = compiled.handler(
-    "largest", lambda *pair, **static: _reference(*pair, None, **static), _result_and_winners
-)
+_largest = compiled.handler("largest", functools.partial(_reference, winners=None), _result_and_winners)
 _OPERANDS = {_outputs: ("x", "kernel"), _input_gradient: ("dy", "kernel"), _kernel_gradient: ("x", "dy")}
 _GIVING = {"dy": _outputs, "x": _input_gradient, "kernel": _kernel_gradient}
 

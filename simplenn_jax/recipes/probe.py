@@ -19,18 +19,17 @@ from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples, distribute
 from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, model_of, preparation
-from simplenn_jax.solvers.fast_newton import FastNewton
+from simplenn_jax.solvers.first_order import Adam
 from simplenn_jax.trained.outputs import scaling_of
 from simplenn_jax.trained.start import run_key, seeded_params
 
 _IMAGES, _VALUES = 2048, 2**25
-_BATCH, _STEPS, _GROUP = 64, 100, 16
+_BATCH, _STEPS, _GROUP = 64, 80, 16
+_RATE = 0.01
 _FALSE_ALARMS = 0.01
 
 
-def _mirrored_scores(
-    objective: Objective, solver: FastNewton, params: PyTree, data: Examples, key: Array
-) -> Any:
+def _mirrored_scores(objective: Objective, solver: Adam, params: PyTree, data: Examples, key: Array) -> Any:
     first = solver.init(objective, params, data, key)
     last = lax.fori_loop(0, _STEPS, lambda _, state: solver.step(objective, state, data, key)[0], first)
 
@@ -54,7 +53,7 @@ def mirrored_scores(images: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray
         learnt = learn(x, default_scale(x), by_channel=True)
         data = distribute(execution, x, targets[rows], scaling_of(learnt, np.float32))
         params = seeded_params(0, net, np.float32, x[:_BATCH] / learnt.scale - learnt.mean)
-        solver = FastNewton(batch_size=_BATCH, horizon=_STEPS)
+        solver = Adam(_RATE, batch_size=_BATCH)  # It is traced and compiled sooner than fast-newton.
         found = call(
             _mirrored_scores,
             objective,

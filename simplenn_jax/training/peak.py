@@ -36,6 +36,7 @@ class Workload(NamedTuple):
     tested: int = 0
     mapped: bool = False  # Whether the inputs are on disk, from where they can be streamed.
     twin: int = 0  # The instances that a second run may train on, while the first is still held.
+    other_bytes: int = 0  # What programs that are no part of the loop leave in this process.
 
     @staticmethod
     def of(x: np.ndarray, val: np.ndarray | None = None) -> "Workload":
@@ -88,7 +89,7 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
 
     per_pass = _PER_OPERATION * model.operations * (1 + model.operations / _DOUBLING_OPERATIONS)
     per_pass *= _NEWER_EMITTERS if emitters.newer_in_use() else 1
-    runtime = _RUNTIME + per_pass * demand.passes if cpu else _DEVICE_RUNTIME
+    runtime = _RUNTIME + work.other_bytes + per_pass * demand.passes if cpu else _DEVICE_RUNTIME
     state = here * (demand.copies * model.params + 3 * model.prepared) + (4 * model.params if cpu else 0)
     return Peak(int(runtime), data, here * working, here * curvature, state)
 
@@ -100,7 +101,12 @@ def twin_bytes(
     if not work.twin:
         return 0
     twin = predict(
-        model, solver, work._replace(instances=work.twin, held_out=0, tested=0), chunk, devices, stream
+        model,
+        solver,
+        work._replace(instances=work.twin, held_out=0, tested=0, other_bytes=0),
+        chunk,
+        devices,
+        stream,
     )
     cpu = jax.default_backend() == "cpu"
     return twin.solver + twin.data + (twin.runtime - _RUNTIME + twin.data * (not stream) if cpu else 0)

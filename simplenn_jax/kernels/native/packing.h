@@ -77,8 +77,8 @@ struct Planes {
 
   // Takes the memory for a block of up to `images`, which stays in the core's cache, and gives its size.
   Index allocate(Index images) {
-    constexpr Index kMostWords = 1 << 17;
-    Index block = 2 * kTileRows;
+    constexpr Index kMostWords = Index{1} << 17;
+    Index block = Index{2} * kTileRows;
     while (block > 1 && block * plane() > kMostWords) block /= 2;
     block = std::min(block, images);
     data = scratch(Slot::kLeft, block * plane() + kLanes);

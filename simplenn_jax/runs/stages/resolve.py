@@ -31,6 +31,8 @@ from simplenn_jax.training.plan import planned
 
 # A whitening layer is fitted to images of about this many values in all.
 _FITTED_VALUES = 2**21
+# What the trials by which `auto` chooses leave behind.
+_TRIALS_BYTES = 130 * 2**20
 
 
 class Problem(NamedTuple):
@@ -60,7 +62,10 @@ def workload_of(config: Config, inputs: Inputs, net: Network, depth: int) -> Wor
         mapped = count * math.prod(net.input_shape) * dtype.itemsize > MOST_IN_MEMORY
         work = work._replace(shape=net.input_shape, dtype=dtype, mapped=mapped)
     tested = 0 if test is None or depth or is_mapped(test.images) else len(test)
-    return work._replace(tested=tested, twin=0 if inputs.val else twin_instances(config, count))
+    other_bytes = _TRIALS_BYTES * config.counts_waiting
+    return work._replace(
+        other_bytes=other_bytes, tested=tested, twin=0 if inputs.val else twin_instances(config, count)
+    )
 
 
 def _on_its_scale(inputs: Inputs, model: Model) -> Inputs:
