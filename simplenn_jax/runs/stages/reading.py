@@ -80,10 +80,8 @@ def _read_alike(sources: dict[str, Any], arguments: dict[str, Any], read: Reader
         for name, source in (sources | {"data": data}).items()
     }
     bases = {(part.source or {}).get("index_base") for part in parts.values() if isinstance(part, Dataset)}
-    if {
-        0,
-        1,
-    } <= bases and "index_base" not in arguments:  # LIBSVM files share a base, which only a 0 can prove.
+    # LIBSVM files share a base, which only a 0 can prove.
+    if {0, 1} <= bases and "index_base" not in arguments:
         return _read_alike(sources, arguments | {"index_base": 0}, read)
     return parts
 
