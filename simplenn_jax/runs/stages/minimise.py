@@ -31,9 +31,6 @@ def minimise(keeper: Keeper) -> Outcome:
     loop, now, watchers = keeper.loop, keeper.latest, keeper.request.watchers
     timer = keeper.interrupts.around(keeper.request.timer)
 
-    def run(limited: Loop, first: Snapshot) -> Snapshot:
-        return follow(loop, limited.snapshots(first, timer), [keeper, *watchers, keeper.interrupts])
-
     began, origin = compile_seconds(), waited_seconds()
     loop.compile(now.iteration)
     for watcher in watchers:
@@ -46,6 +43,14 @@ def minimise(keeper: Keeper) -> Outcome:
         loop = _after_waiting(loop, waited_seconds() - origin)
         keeper.begin(loop)
         now = now._replace(logbook=loop.unbegun().logbook)
+    clock_start = waited_seconds() - now.logbook.seconds
+
+    def run(limited: Loop, first: Snapshot) -> Snapshot:
+        if loop.config.counts_waiting:  # The time between two stretches of steps is waited for too.
+            unseen = waited_seconds() - clock_start - first.logbook.seconds
+            first = first._replace(logbook=first.logbook.charged(unseen))
+        return follow(loop, limited.snapshots(first, timer), [keeper, *watchers, keeper.interrupts])
+
     if loop.config.times_horizon:
         loop, now = with_timed_horizon(loop, now, keeper.problem.afterwork, run)
         keeper.begin(loop)
