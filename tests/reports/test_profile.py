@@ -10,16 +10,30 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
+from simplenn_jax.kernels.compiled import why_missing
 from simplenn_jax.reports.call_graph import Measured, call_stack, functions
 from simplenn_jax.reports.hlo import Operation, read_operations
 from simplenn_jax.reports.trace import share_time
 from tests.cases import TINY, stripes, up_to, write_tiny_files
 
 
+def profiled(kernels):
+    options = {"chunk": 8, "devices": up_to(2), "C": 1, "kernels": kernels}
+    with jax.enable_x64(False):
+        return snn.profile(snn.Dataset(*stripes(96)), TINY, snn.NewtonCG(48), **options)
+
+
 @pytest.fixture(scope="module")
 def profile():
-    with jax.enable_x64(False):
-        return snn.profile(snn.Dataset(*stripes(96)), TINY, snn.NewtonCG(48), chunk=8, devices=up_to(2), C=1)
+    return profiled("xla")
+
+
+@pytest.mark.skipif(bool(why_missing()), reason="needs the compiled kernels")
+def test_a_compiled_kernel_counts_under_its_layer():
+    rows = {row["name"]: row for row in profiled("compiled").summary["functions"]}
+    assert rows["feedforward/conv1"]["gflops"] > 0
+    assert rows["JTv/conv1"]["gflops"] > 0
+    assert "maxpooling" not in rows
 
 
 def test_calls_are_counted_and_times_add_up(profile):

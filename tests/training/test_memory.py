@@ -13,6 +13,7 @@ from simplenn_jax.base import compiling, emitters, machine
 from simplenn_jax.base.sizes import parse_size
 from simplenn_jax.config.config import configured
 from simplenn_jax.curvature.footprint import footprint
+from simplenn_jax.kernels.compiled import why_missing
 from simplenn_jax.models.network.description import build
 from simplenn_jax.models.network.network import param_shapes
 from simplenn_jax.training import peak, plan
@@ -121,13 +122,16 @@ def test_a_smaller_budget_takes_a_leaner_plan_and_then_none():
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU products leave a backlog")
 def test_the_backlog_is_predicted_and_avoided_where_it_may_not_fit(monkeypatch):
-    def report(CGmax, **options):
-        return snn.memory_report(CNN, snn.NewtonCG(CGmax=CGmax), 60_000, memory="2GB", **options)
+    def report(CGmax, kernels="xla", **options):
+        solver = snn.NewtonCG(CGmax=CGmax)
+        return snn.memory_report(CNN, solver, 60_000, memory="2GB", kernels=kernels, **options)
 
     monkeypatch.setattr(peak, "usable_cores", jax.device_count)
     short, long, forced = report(30), report(1000), report(30, low_memory=True)
     assert [(r["product"], r["low_memory"]) for r in (short, long)] == [("stored", False), ("stored", True)]
     assert forced["peak_bytes"] == long["peak_bytes"] < short["peak_bytes"] - 2**27
+    if not why_missing():  # Our own kernels leave none.
+        assert forced["peak_bytes"] < report(30, "compiled")["peak_bytes"] < short["peak_bytes"]
     monkeypatch.setattr(peak, "usable_cores", lambda: jax.device_count() + 1)
     assert report(1000)["low_memory"] is False
 
