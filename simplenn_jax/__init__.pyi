@@ -12,6 +12,7 @@ from .kernels.windows import maxpooling as maxpooling
 from .kernels.windows import padding_and_phiZ as padding_and_phiZ
 from .models.network.layer import Layer as Layer
 from .models.network.layer import WeightedLayer as WeightedLayer
+from .models.network.layers.activations import Gelu as Gelu
 from .models.network.layers.activations import Relu as Relu
 from .models.network.layers.activations import Sigmoid as Sigmoid
 from .models.network.layers.activations import Softmax as Softmax

@@ -11,7 +11,9 @@ convs = st.builds(snn.Conv, st.sampled_from([2, 6]), st.integers(1, 4), st.integ
 windows = st.tuples(st.integers(1, 3), st.none() | st.integers(1, 3))
 blocks = st.one_of(
     st.tuples(convs, st.just(snn.Relu()), st.builds(snn.MaxPool, st.integers(1, 3))),
-    st.tuples(convs, st.sampled_from([snn.Tanh(), snn.Sigmoid(), snn.GroupNorm(2), snn.Dropout(0.3)])),
+    st.tuples(
+        convs, st.sampled_from([snn.Tanh(), snn.Gelu(), snn.Sigmoid(), snn.GroupNorm(2), snn.Dropout(0.3)])
+    ),
     st.tuples(windows.map(lambda w: snn.MaxPool(*w)) | windows.map(lambda w: snn.AvgPool(*w))),
     st.tuples(
         st.builds(

@@ -36,6 +36,8 @@ def layer_output(layer, params, x, training=False):
             return x.sum((1, 2)) / (x.shape[1] * x.shape[2])
         case snn.Relu():
             return jnp.where(x > 0, x, 0)
+        case snn.Gelu():
+            return x * (1 + jnp.tanh((2 / jnp.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2
         case snn.Sigmoid():
             return 1 / (1 + jnp.exp(-x))
         case snn.Tanh():

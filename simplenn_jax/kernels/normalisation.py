@@ -1,4 +1,4 @@
-"""Batch normalisation of (groups, rows, channels), with its scale, bias and ReLU."""
+"""Batch normalisation of (groups, rows, channels), with its scale, bias and activation."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,9 @@ from jax.interpreters import ad
 from simplenn_jax.kernels import compiled
 from simplenn_jax.kernels.linear import column_sums, computed_once, repeated_rows
 
+# In the order of `Activation` in native/kernels.h.
+_ACTIVATIONS = {None: lambda y: y, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
+
 
 def _in_jax(rows: Array, epsilon: Any) -> tuple[Array, Array]:
     rows, count = computed_once(rows), rows.shape[1]
@@ -22,10 +25,10 @@ def _in_jax(rows: Array, epsilon: Any) -> tuple[Array, Array]:
     return normal, jnp.stack([mean[:, 0], variance[:, 0]])
 
 
-def _plain(x: Array, scale: Array, bias: Array, epsilon: Any, relu: bool, **_: Any) -> list[Array]:
+def _plain(x: Array, scale: Array, bias: Array, epsilon: Any, activation: int, **_: Any) -> list[Array]:
     normal, statistics = _in_jax(x, epsilon)
     y = normal * scale[None, None] + bias[None, None]
-    return [jax.nn.relu(y) if relu else y, statistics]
+    return [list(_ACTIVATIONS.values())[activation](y), statistics]
 
 
 def _plain_tangent(
@@ -74,16 +77,20 @@ def has_fused_form(rows: Array) -> bool:
 
 
 def fused(
-    rows: Array, scale: Array | None, bias: Array | None, epsilon: float, relu: bool
+    rows: Array, scale: Array | None, bias: Array | None, epsilon: float, activation: str | None
 ) -> tuple[Array, Array]:
     """The outputs; and (2, groups, channels), the means and the variances, which have no derivative."""
     scale = jnp.ones(rows.shape[2], rows.dtype) if scale is None else scale
     bias = jnp.zeros(rows.shape[2], rows.dtype) if bias is None else bias
-    static = {"instructions": compiled.instructions(rows.dtype), "epsilon": np.float32(epsilon), "relu": relu}
+    static = {
+        "instructions": compiled.instructions(rows.dtype),
+        "epsilon": np.float32(epsilon),
+        "activation": list(_ACTIVATIONS).index(activation),
+    }
     y, statistics = _normalised.bind(rows, scale, bias, **static)
     return y, statistics
 
 
 def normalised(rows: Array, epsilon: float) -> tuple[Array, Array]:
-    """`fused` without a scale, a bias or a ReLU, on any platform."""
-    return fused(rows, None, None, epsilon, False) if has_fused_form(rows) else _in_jax(rows, epsilon)
+    """`fused` without a scale, a bias or an activation, on any platform."""
+    return fused(rows, None, None, epsilon, None) if has_fused_form(rows) else _in_jax(rows, epsilon)

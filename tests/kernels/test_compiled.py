@@ -1,6 +1,6 @@
 """The compiled kernels against NumPy, for each instruction set of this machine.
 
-Small whole numbers are exact in bfloat16 too, and make many ties.
+Small whole numbers are exact in bfloat16 too, and make many ties. Only Winograd's large tile rounds them.
 """
 
 import functools
@@ -35,7 +35,7 @@ def whole(*shape):
     return np.random.default_rng(shape).integers(-2, 3, shape).astype(np.float32)
 
 
-def obvious(x, kernel, stride, padding, pool):
+def obvious(x, kernel, stride, padding, pool, winners=None):
     """The outputs, the winners, and the gradients of the outputs' product with `whole`."""
     size, padded = len(kernel), np.pad(x, [(0, 0), (padding,) * 2, (padding,) * 2, (0, 0)])
     rows, columns = (((side - size) // stride + 1) // pool for side in padded.shape[1:3])
@@ -48,7 +48,8 @@ def obvious(x, kernel, stride, padding, pool):
 
     taps = list(np.ndindex(size, size))
     candidates = np.stack([sum(under(*e, *tap)(padded) @ kernel[tap] for tap in taps) for e in entries])
-    winners, dy = candidates.argmax(0), whole(*candidates.shape[1:])
+    winners = candidates.argmax(0) if winners is None else winners
+    dy = whole(*candidates.shape[1:])
     dx, dk = np.zeros_like(padded), np.zeros_like(kernel)
     for number, entry in enumerate(entries):
         part = dy * (winners == number)
@@ -76,6 +77,41 @@ def obvious(x, kernel, stride, padding, pool):
 )
 @hypothesis.example(images=7, sides=(40, 36), channels=(34, 6), size=3, stride=1, padding=1, pool=2)
 def test_a_convolution_and_its_derivatives(name, images, sides, channels, size, stride, padding, pool):
+    check_convolution(name, images, sides, channels, size, stride, padding, pool)
+
+
+@each_set
+@hypothesis.settings(max_examples=25)
+@hypothesis.given(
+    images=st.integers(1, 19),
+    sides=st.tuples(st.integers(2, 13), st.integers(2, 13)),
+    inputs=st.sampled_from([1, 3, 5, 7, 8, 10, 14, 16, 22, 48]),
+    outputs=st.sampled_from([1, 3, 16, 18, 64, 70, 130]),
+    size=st.sampled_from([3, 5]),
+    padding=st.integers(0, 3),
+)
+@hypothesis.example(images=2, sides=(7, 140), inputs=18, outputs=6, size=3, padding=1)
+def test_the_kernels_that_visit_only_the_winners(name, images, sides, inputs, outputs, size, padding):
+    check_convolution(name, images, sides, (inputs, outputs), size, 1, padding, 2)
+
+
+@each_set
+@hypothesis.settings(max_examples=25)
+@hypothesis.given(
+    images=st.integers(1, 21),
+    sides=st.tuples(st.integers(1, 15), st.integers(1, 15)),
+    channels=st.tuples(*[st.sampled_from([8, 9, 16, 22, 48, 70])] * 2),
+    padding=st.integers(0, 2),
+    pool=st.integers(1, 2),
+)
+@hypothesis.example(images=37, sides=(2, 2), channels=(18, 50), padding=1, pool=2)  # The small tile.
+@hypothesis.example(images=3, sides=(2, 91), channels=(10, 10), padding=1, pool=1)
+@hypothesis.example(images=11, sides=(7, 8), channels=(100, 130), padding=1, pool=2)  # A large kernel.
+def test_winograds_method(name, images, sides, channels, padding, pool):
+    check_convolution(name, images, sides, channels, 3, 1, padding, pool)
+
+
+def check_convolution(name, images, sides, channels, size, stride, padding, pool):
     hypothesis.assume(min(sides) + 2 * padding >= size + (pool - 1) * stride)
     x, kernel = whole(images, *sides, channels[0]), whole(size, size, *channels)
     convolution = functools.partial(direct.convolution, stride=stride, padding=padding, pool=pool)
@@ -85,17 +121,28 @@ def test_a_convolution_and_its_derivatives(name, images, sides, channels, size, 
         at_the_winners = convolution(-x, kernel, winners)[0]
         return y, jnp.zeros_like(y) if winners is None else winners, *pull(whole(*y.shape)), -at_the_winners
 
-    wanted = obvious(x, kernel, stride, padding, pool)
-    for ours, theirs in zip(
-        call(everything, x, kernel, backend=backend(name)), (*wanted, wanted[0]), strict=True
-    ):
-        np.testing.assert_array_equal(ours, theirs)
+    y, winners, dx, dk, again = call(everything, x, kernel, backend=backend(name))
+    may_round = (size, stride) == (3, 1) and min(channels) >= 8 and max(sides) + 2 * padding > 4
+    if not may_round:
+        wanted = obvious(x, kernel, stride, padding, pool)
+        for ours, theirs in zip((y, winners, dx, dk, again), (*wanted, wanted[0]), strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+        return
+    # Rounding may split a tie. Any of the largest entries may win, and the gradients must follow it.
+    largest, _, *gradients = obvious(x, kernel, stride, padding, pool, np.asarray(winners))
+    tolerance = 0.025 if name == "avx512bf16" else 3e-6
+    for ours, theirs in zip((y, again, dx, dk), (largest, largest, *gradients), strict=True):
+        assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
+        assert np.abs(ours - theirs).max() <= 3 * tolerance * np.abs(theirs).max()
 
 
 @each_set
 @hypothesis.settings(max_examples=12)
-@hypothesis.given(st.integers(1, 3), st.integers(4, 150), st.integers(1, 40), st.booleans())
-def test_a_normalisation_and_its_derivatives(name, groups, rows, channels, relu):
+@hypothesis.given(
+    st.integers(1, 3), st.integers(4, 150), st.integers(1, 40), st.sampled_from([None, "relu", "gelu"])
+)
+@hypothesis.example(2, 70, 21, "gelu")
+def test_a_normalisation_and_its_derivatives(name, groups, rows, channels, activation):
     rng = np.random.default_rng(rows)
     x, dx = np.float32(rng.normal(50, 1, (2, groups, rows, channels)))
     scale, bias, dscale, dbias = np.float32(rng.normal(size=(4, channels)))
@@ -103,7 +150,7 @@ def test_a_normalisation_and_its_derivatives(name, groups, rows, channels, relu)
     def plain(x, scale, bias):
         normal = (x - x.mean(1, keepdims=True)) / jnp.sqrt(x.var(1, keepdims=True) + 1e-5)
         y = normal * scale[None, None] + bias[None, None]
-        return jax.nn.relu(y) if relu else y, jnp.stack([x.mean(1), x.var(1)])
+        return getattr(jax.nn, activation)(y) if activation else y, jnp.stack([x.mean(1), x.var(1)])
 
     def everything(function, x, scale, bias, dx, dscale, dbias):
         y, push, statistics = jax.linearize(function, x, scale, bias, has_aux=True)
@@ -116,7 +163,7 @@ def test_a_normalisation_and_its_derivatives(name, groups, rows, channels, relu)
 
     arrays, fused = (
         (x, scale, bias, dx, dscale, dbias),
-        functools.partial(normalisation.fused, epsilon=1e-5, relu=relu),
+        functools.partial(normalisation.fused, epsilon=1e-5, activation=activation),
     )
     ours = call(functools.partial(everything, fused), *arrays, backend=backend(name))
     with jax.enable_x64(True):

@@ -45,6 +45,8 @@ SIMPLENN_INLINE void store_bytes(int8_t* to, Words values, Index count) {
   count >= kLanes ? std::memcpy(to, &bytes, kLanes) : std::memcpy(to, &bytes, clamped(count));
 }
 
+SIMPLENN_INLINE Floats repeated(float number) { return _mm256_set1_ps(number); }
+
 SIMPLENN_INLINE Words zipped(Words a, Words b, bool upper) {
   const __m256i low = _mm256_unpacklo_epi32((__m256i)a, (__m256i)b);
   const __m256i high = _mm256_unpackhi_epi32((__m256i)a, (__m256i)b);

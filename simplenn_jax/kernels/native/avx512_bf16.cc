@@ -26,6 +26,11 @@ SIMPLENN_INLINE Words side_by_side(const Floats (&numbers)[kDepth]) {
   return (Words)_mm512_permutexvar_epi16((__m512i)halves, (__m512i)in_order(numbers));
 }
 
+// One vector of numbers becomes half a vector of words.
+SIMPLENN_INLINE void store_in_order(uint32_t* to, Floats numbers) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), (__m256i)_mm512_cvtneps_pbh(numbers));
+}
+
 #include "convolution.h"
 }  // namespace
 

@@ -25,6 +25,8 @@ SIMPLENN_INLINE void store_bytes(int8_t* to, Words values, Index count) {
   _mm512_mask_cvtepi32_storeu_epi8(to, first(count), (__m512i)values);
 }
 
+SIMPLENN_INLINE Floats repeated(float number) { return _mm512_set1_ps(number); }
+
 // The lanes of a and b in turn, from their lower or upper halves.
 SIMPLENN_INLINE Words zipped(Words a, Words b, bool upper) {
   const Words order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};

@@ -1,137 +1,58 @@
-// A convolution with its pool, and the two gradients, for any vectors and any innermost product.
+// The choice of a method for each convolution. It depends on the shapes alone, so the bits repeat.
 #pragma once
 
-#include "kernel_gradient.h"
-#include "sweep.h"
+#include "direct.h"
+#include "sparse.h"
+#include "winograd.h"
+
+// The side of Winograd's tile of outputs, or 0 where the method does not pay for fewer than `least` tiles.
+inline int tile_side(const Convolution& c, Index least) {
+  constexpr Index kLeastChannels = 8;
+  const bool is_covered = c.size == 3 && c.stride == 1 && c.pool <= 2 && c.padding <= 2;
+  if (!is_covered || std::min(c.inputs, c.outputs) < kLeastChannels) return 0;
+  const auto tiles = [&](Index side) {
+    return c.images * ceiling(c.rows * c.pool, side) * ceiling(c.columns * c.pool, side);
+  };
+  if (tiles(4) >= least && kPoints<4> * tiles(4) < kPoints<2> * tiles(2)) return 4;
+  return tiles(2) >= 2 * least ? 2 : 0;
+}
+
+constexpr Index kLeastTiles = 8;
+
+// The same where the kernel is transformed, in each call. A large one leaves the cache, and needs more tiles.
+inline int tile_side(const Convolution& c) {
+  constexpr Index kWeightsForATile = 2048, kMostWeights = 1 << 17;
+  const Index weights = c.inputs * c.outputs;
+  return weights > kMostWeights ? 0 : tile_side(c, std::max(kLeastTiles, weights / kWeightsForATile));
+}
 
 inline void outputs(const Convolution& c, const float* x, const float* kernel, Winners winners, float* y) {
-  const Index margins = 2 * c.padding, line = c.width * c.inputs, size = c.rows * c.columns * c.outputs;
-  Planes planes = {c.padding,          c.padding,         c.height,         c.width,
-                   c.height + margins, c.width + margins, c.inputs / kDepth};
-  const Index block = planes.allocate(c.images);
-  const uint32_t* packed = packed_kernel(kernel, c.size * c.size * c.inputs, c.outputs);
-  for (Index first = 0; first < c.images; first += block) {
-    const Index images = std::min(block, c.images - first);
-    for (Index image = 0; image < images; image++) {
-      for (Index row = 0; row < c.height; row++) {
-        pack_in_order(Numbers{x + ((first + image) * c.height + row) * line}, line,
-                      planes.pixel(image, row, 0));
-      }
-    }
-    const Sweep sweep = {
-        .images = images,
-        .rows = c.rows,
-        .columns = c.columns,
-        .channels = c.outputs,
-        .top = 0,
-        .left = 0,
-        .stride = c.stride,
-        .pool = c.pool,
-        .tap_rows = c.size,
-        .tap_columns = c.size,
-        .image_step = size,
-        .row_step = c.columns * c.outputs,
-        .column_step = c.outputs,
-        .result = y + first * size,
-        .winners = {winners.given ? winners.given + first * size : nullptr,
-                    winners.found ? winners.found + first * size : nullptr},
-    };
-    run_sweep(planes, sweep, packed);
+  if (const int side = tile_side(c)) {
+    (side == 2 ? winograd_outputs<2> : winograd_outputs<4>)(c, x, kernel, winners, y);
+  } else if (winners.given && has_sparse_form(c)) {
+    sparse_outputs(c, x, kernel, winners.given, y);
+  } else {
+    direct_outputs(c, x, kernel, winners, y);
   }
-}
-
-// Along one axis, the input pixels whose place with the padding leaves the same remainder by the stride. They
-// meet the same taps, so their gradient is a convolution of stride 1 with those taps in reverse.
-struct Phase {
-  Index taps, last_tap;
-  Index first, count;  // Of its pixels.
-  Index start;         // Of the first pixel's patch in the cotangent, after a margin of size - 1.
-
-  Phase(const Convolution& c, Index remainder, Index length)
-      : taps(ceiling(std::max<Index>(c.size - remainder, 0), c.stride)),
-        last_tap(remainder + (taps - 1) * c.stride),
-        first(((remainder - c.padding) % c.stride + c.stride) % c.stride),
-        count(ceiling(std::max<Index>(length - first, 0), c.stride)),
-        start((first + c.padding) / c.stride + c.size - taps) {}
-};
-
-// Calls visit(the phase down, the phase across, where their taps begin among the packed ones).
-template <typename Visit>
-SIMPLENN_INLINE void for_phases(const Convolution& c, Visit visit) {
-  Index taps = 0;
-  for (Index i = 0; i < c.stride; i++) {
-    for (Index j = 0; j < c.stride; j++) {
-      const Phase down(c, i, c.height), across(c, j, c.width);
-      visit(down, across, taps);
-      taps += down.taps * across.taps;
-    }
-  }
-}
-
-inline Index words_of_a_tap(const Convolution& c) {
-  return c.outputs / kDepth * ceiling(c.inputs, kLanes) * kLanes;
-}
-
-inline const uint32_t* packed_reverse(const Convolution& c, const float* kernel) {
-  uint32_t* packed = scratch(Slot::kRight, c.size * c.size * words_of_a_tap(c));
-  uint32_t* to = packed;
-  for_phases(c, [&](const Phase& down, const Phase& across, Index /*taps*/) {
-    for_panels(c.inputs, [&](Index first, auto vectors) {
-      const Index width = vectors * kLanes;
-      for (Index row = down.last_tap; row >= 0; row -= c.stride) {
-        for (Index column = across.last_tap; column >= 0;
-             column -= c.stride, to += c.outputs / kDepth * width) {
-          const float* matrix = kernel + (row * c.size + column) * c.inputs * c.outputs;
-          for (Index lane = 0; lane < width; lane += kLanes) {
-            pack_transposed(matrix, c.inputs, c.outputs, first + lane, width, to + lane);
-          }
-        }
-      }
-    });
-  });
-  return packed;
 }
 
 inline void input_gradient(const Convolution& c, const float* dy, const float* kernel, const int8_t* winners,
                            float* dx) {
-  const Index margin = c.size - 1, rows = c.rows * c.pool, columns = c.columns * c.pool;
-  const auto reach = [&](Index length, Index pixels) {
-    return margin + std::max((length - 1 + c.padding) / c.stride + 1, pixels);
-  };
-  Planes planes = {
-      margin, margin, rows, columns, reach(c.height, rows), reach(c.width, columns), c.outputs / kDepth};
-  const Index block = planes.allocate(c.images), line = c.width * c.inputs;
-  const uint32_t* packed = packed_reverse(c, kernel);
-  for (Index first = 0; first < c.images; first += block) {
-    const Index images = std::min(block, c.images - first);
-    for (Index image = 0; image < images; image++) {
-      uint32_t* origin = planes.pixel(image, 0, 0);
-      const Index start = (first + image) * c.rows * c.columns * c.outputs;
-      for_unpooled(c, [&](Index row, Index column, Index offset, Index entry) {
-        uint32_t* to = origin + row * planes.line() + column * planes.words;
-        pack_in_order(Unpooled(dy, winners, start + offset, entry), c.outputs, to);
-      });
-    }
-    for_phases(c, [&](const Phase& down, const Phase& across, Index taps) {
-      const Sweep sweep = {
-          .images = images,
-          .rows = down.count,
-          .columns = across.count,
-          .channels = c.inputs,
-          .top = down.start,
-          .left = across.start,
-          .stride = 1,
-          .pool = 1,
-          .tap_rows = down.taps,
-          .tap_columns = across.taps,
-          .image_step = c.height * line,
-          .row_step = c.stride * line,
-          .column_step = c.stride * c.inputs,
-          .result = dx + (first * c.height + down.first) * line + across.first * c.inputs,
-          .winners = {},
-      };
-      run_sweep(planes, sweep, packed + taps * words_of_a_tap(c));
-    });
+  if (const int side = tile_side(c)) {
+    (side == 2 ? winograd_input_gradient<2> : winograd_input_gradient<4>)(c, dy, kernel, winners, dx);
+  } else {
+    direct_input_gradient(c, dy, kernel, winners, dx);
+  }
+}
+
+inline void kernel_gradient(const Convolution& c, const float* x, const float* dy, const int8_t* winners,
+                            float* dk) {
+  if (const int side = tile_side(c, kLeastTiles)) {
+    (side == 2 ? winograd_kernel_gradient<2> : winograd_kernel_gradient<4>)(c, x, dy, winners, dk);
+  } else if (has_sparse_form(c)) {
+    sparse_kernel_gradient(c, x, dy, winners, dk);
+  } else {
+    direct_kernel_gradient(c, x, dy, winners, dk);
   }
 }
 

@@ -10,3 +10,5 @@ SIMPLENN_INLINE Floats add_product(Floats sum, Words left, Words right) {
 SIMPLENN_INLINE Words in_order(const Floats (&numbers)[kDepth]) { return (Words)numbers[0]; }
 
 SIMPLENN_INLINE Words side_by_side(const Floats (&numbers)[kDepth]) { return (Words)numbers[0]; }
+
+SIMPLENN_INLINE void store_in_order(uint32_t* to, Floats numbers) { store(to, numbers, kLanes); }

@@ -18,7 +18,7 @@ struct Geometry {
 struct Normalising {
   int64_t instructions;
   float epsilon;
-  bool relu;
+  int64_t activation;
 };
 
 }  // namespace simplenn
@@ -27,7 +27,7 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(simplenn::Geometry, StructMember<int64_t>(
                                       StructMember<int64_t>("stride"), StructMember<int64_t>("padding"),
                                       StructMember<int64_t>("pool"));
 XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(simplenn::Normalising, StructMember<int64_t>("instructions"),
-                                      StructMember<float>("epsilon"), StructMember<bool>("relu"));
+                                      StructMember<float>("epsilon"), StructMember<int64_t>("activation"));
 
 namespace simplenn {
 namespace {
@@ -142,10 +142,18 @@ ffi::Error normalise(const Normalising& how, const Input& x, const Input& scale,
                      Shape statistics, std::initializer_list<Shape> images,
                      std::initializer_list<Shape> vectors, Run run) {
   if (!can_run(how.instructions)) return refusal("the processor lacks its instructions");
+  if (how.activation < 0 || how.activation > static_cast<int64_t>(Activation::kGelu))
+    return refusal("the activation");
   const Shape shape = x.dimensions();
   if (!is_filled(shape, 3)) return refusal("an empty array, or its rank");
-  const Normalisation n = {shape[0], shape[1],       shape[2],           how.epsilon,
-                           how.relu, x.typed_data(), scale.typed_data(), bias.typed_data()};
+  const Normalisation n = {shape[0],
+                           shape[1],
+                           shape[2],
+                           how.epsilon,
+                           static_cast<Activation>(how.activation),
+                           x.typed_data(),
+                           scale.typed_data(),
+                           bias.typed_data()};
   const auto is_vector = [&](Shape other) { return is(other, {n.channels}); };
   const auto is_like_x = [&](Shape other) { return is(other, {n.groups, n.rows, n.channels}); };
   const bool fits = is_vector(scale.dimensions()) && is_vector(bias.dimensions()) &&
@@ -207,7 +215,7 @@ uint32_t* scratch(Slot slot, Index words) {
 #else
   constexpr bool kIsExact = false;
 #endif
-  thread_local std::array<Space, 2> spaces;
+  thread_local std::array<Space, 4> spaces;
   Space& space = spaces.at(static_cast<size_t>(slot));
   if (const Index count = std::max<Index>((words + 15) / 16, 1); kIsExact || count > space.count) {
     space = {std::make_unique<Line[]>(count), count};

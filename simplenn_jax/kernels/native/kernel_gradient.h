@@ -109,8 +109,8 @@ __attribute__((noinline)) void correlate_panel(const Convolution c, const Block 
   }
 }
 
-inline void kernel_gradient(const Convolution& c, const float* x, const float* dy, const int8_t* winners,
-                            float* gradient) {
+inline void direct_kernel_gradient(const Convolution& c, const float* x, const float* dy,
+                                   const int8_t* winners, float* gradient) {
   constexpr Index kMostWords = 1 << 16;  // Of each operand, which every tile reads again.
   const Index x_words = c.height * line_of(c), dy_words = c.rows * c.columns * c.pool * c.pool * 3 * kLanes;
   const Index groups =

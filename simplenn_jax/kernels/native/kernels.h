@@ -4,11 +4,14 @@
 // Every standard header is included here, before a file turns its instruction set on. An inline function
 // of the library is shared between the files, and so must run on any processor.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 #include <type_traits>
+#include <utility>
 
 namespace simplenn {
 
@@ -30,12 +33,15 @@ struct Winners {
   int8_t* found;
 };
 
-// Batch normalisation of x (groups, rows, channels), a scale and a bias per channel, and perhaps a ReLU.
+// kernels/normalisation.py has their names.
+enum class Activation : uint8_t { kNone, kRelu, kGelu };
+
+// Batch normalisation of x (groups, rows, channels), a scale and a bias per channel, and an activation.
 // The statistics are (2, groups, channels): the means, and then the variances.
 struct Normalisation {
   Index groups, rows, channels;
   float epsilon;
-  bool relu;
+  Activation activation;
   const float *x, *scale, *bias;
 };
 
@@ -60,7 +66,7 @@ extern const Convolutions kAvx2Convolutions, kAvx512Convolutions, kBfloat16Convo
 extern const Normalisations kAvx2Normalisations, kAvx512Normalisations;
 
 // Working memory of this thread, aligned to 64 bytes. It lasts until the same slot is asked for again.
-enum class Slot : uint8_t { kLeft, kRight };
+enum class Slot : uint8_t { kLeft, kRight, kSums, kLines };
 uint32_t* scratch(Slot slot, Index words);
 
 }  // namespace simplenn
@@ -77,3 +83,5 @@ uint32_t* scratch(Slot slot, Index words);
 #endif
 #define SIMPLENN_UNROLL SIMPLENN_PRAGMA(GCC unroll 32)
 #define SIMPLENN_INLINE inline __attribute__((always_inline))
+// For a lambda that touches an array of vectors, which would else be kept in memory.
+#define SIMPLENN_INLINED __attribute__((always_inline))

@@ -1,7 +1,9 @@
-// Batch normalisation with its scale, bias and ReLU, and the two linear maps that are its derivative.
+// Batch normalisation with its scale, bias and activation, and the two linear maps that are its derivative.
 //
 // Each takes one vector of channels in one group at a time, so that its second pass finds them in the cache.
 #pragma once
+
+#include "activations.h"
 
 struct Column {
   Index offset, statistic, channel, count;  // In x, in the means, and in the scale; and the lanes in use.
@@ -44,7 +46,7 @@ struct Affine {
   Floats mean, inverse_deviation, scale, bias;
   const float* x;
   Index count;
-  bool relu;
+  Activation activation;
 
   SIMPLENN_INLINE Affine(const Normalisation& n, const Column& column, const float* statistics)
       : mean(load(statistics + column.statistic, column.count)),
@@ -54,7 +56,7 @@ struct Affine {
         bias(load(n.bias + column.channel, column.count)),
         x(n.x),
         count(column.count),
-        relu(n.relu) {
+        activation(n.activation) {
     for (Index lane = 0; lane < kLanes; lane++)
       inverse_deviation[lane] = 1 / std::sqrt(inverse_deviation[lane]);
   }
@@ -67,9 +69,8 @@ struct Affine {
     return multiply_add(normal, scale, bias);
   }
 
-  // `value` where the ReLU lets the output through, which it does for a NaN.
   [[nodiscard]] SIMPLENN_INLINE Floats gated(Floats normal, Floats value) const {
-    return relu ? (output(normal) <= 0 ? Floats{} : value) : value;
+    return times_slope(activation, output(normal), value);
   }
 };
 
@@ -86,8 +87,7 @@ inline void normalise(const Normalisation& given, float* y, float* statistics) {
     store(statistics + n.groups * n.channels + column.statistic, variance, column.count);
     const Affine map(n, column, statistics);
     for (Index row = 0, place = column.offset; row < n.rows; row++, place += n.channels) {
-      const Floats normal = map.normal(place);
-      store(y + place, map.gated(normal, map.output(normal)), column.count);
+      store(y + place, activated(map.activation, map.output(map.normal(place))), column.count);
     }
   });
 }
@@ -123,6 +123,7 @@ inline void cotangent(const Normalisation& given, const float* statistics, const
     const Means means = column_means(n, column, [&](Index place) {
       const Floats normal = map.normal(place);
       const Floats change = map.gated(normal, load(dy + place, column.count));
+      store(dx + place, change, column.count);  // The second pass takes it from there.
       return Means{change, change * normal};
     });
     const auto add = [&](float* total, Floats mean) {
@@ -134,7 +135,7 @@ inline void cotangent(const Normalisation& given, const float* statistics, const
     const Floats gain = map.scale * map.inverse_deviation;
     for (Index row = 0, place = column.offset; row < n.rows; row++, place += n.channels) {
       const Floats normal = map.normal(place);
-      const Floats change = map.gated(normal, load(dy + place, column.count));
+      const Floats change = load(dx + place, column.count);
       store(dx + place, gain * (change - means.first - normal * means.second), column.count);
     }
   });

@@ -58,6 +58,18 @@ SIMPLENN_INLINE void pack_in_order(const Source& source, Index count, uint32_t* 
   if (i < count) store(to + i / kDepth, (Floats)words_at(source, i, count - i), (count - i) / kDepth);
 }
 
+// Stores the `part`-th numbers of a vector of words. Earlier parts wait there in float32 for the last.
+SIMPLENN_INLINE void store_beside(uint32_t* to, Floats numbers, Index part) {
+  if constexpr (kDepth == 2) {
+    if (part == 1) {
+      Floats both[kDepth] = {load(to, kLanes)};
+      both[kDepth - 1] = numbers;
+      numbers = (Floats)side_by_side(both);
+    }
+  }
+  store(to, numbers, kLanes);
+}
+
 // Images as words, within margins of zeros.
 struct Planes {
   Index top, left;      // The margins before the pixels.

@@ -88,34 +88,6 @@ SIMPLENN_INLINE void add_patches(Floats (&sums)[kTileRows][V], const Planes& pla
   }
 }
 
-// The largest entry of each window so far, or the one that is given.
-template <int V>
-struct Windows {
-  Floats values[kTileRows][V];
-  Words winners[kTileRows][V];
-
-  SIMPLENN_INLINE void offer(const Floats (&sums)[kTileRows][V], int32_t entry, bool given) {
-    SIMPLENN_UNROLL
-    for (int i = 0; i < kTileRows; i++) {
-      SIMPLENN_UNROLL
-      for (int v = 0; v < V; v++) {
-        const Floats sum = sums[i][v];
-        if (given) {
-          values[i][v] = winners[i][v] == entry ? sum : values[i][v];
-        } else if (entry == 0) {
-          values[i][v] = sum;
-          winners[i][v] = Words{};
-        } else {
-          // The first of equal entries wins. A NaN becomes the maximum, so that it is never hidden.
-          const Words wins = sum > values[i][v];
-          winners[i][v] = wins ? Words{} + entry : winners[i][v];
-          values[i][v] = (wins | (sum != sum)) ? sum : values[i][v];  // NOLINT(misc-redundant-expression)
-        }
-      }
-    }
-  }
-};
-
 // Calls visit(row, vector, its place in the result, the channels that are left from there on).
 template <int V, typename Visit>
 SIMPLENN_INLINE void for_vectors(const Tile& tile, Index first, Index channels, Visit visit) {
@@ -147,12 +119,11 @@ __attribute__((noinline)) void sweep_pooled_panel(const Planes planes, const Swe
                                                   const uint32_t* panel) {
   const Winners winners = sweep.winners;
   Tile tile;
-  Windows<V> windows = {};
+  Window windows[kTileRows][V] = {};
   for (Tiles tiles(planes, sweep); tiles.next(tile);) {
     if (winners.given) {
       for_vectors<V>(tile, first, sweep.channels, [&](int i, int v, Index place, Index count) {
-        windows.values[i][v] = Floats{};
-        windows.winners[i][v] = load_bytes(winners.given + place, count);
+        windows[i][v] = {Floats{}, load_bytes(winners.given + place, count)};
       });
     }
     int32_t entry = 0;
@@ -160,12 +131,15 @@ __attribute__((noinline)) void sweep_pooled_panel(const Planes planes, const Swe
       for (Index down = 0; down < sweep.pool; down++) {
         Floats sums[kTileRows][V] = {};
         add_patches(sums, planes, sweep, tile, down * sweep.stride, across * sweep.stride, panel);
-        windows.offer(sums, entry++, winners.given != nullptr);
+        SIMPLENN_UNROLL
+        for (int k = 0; k < kTileRows * V; k++)
+          windows[k / V][k % V].offer(sums[k / V][k % V], entry, winners.given != nullptr);
+        entry++;
       }
     }
     for_vectors<V>(tile, first, sweep.channels, [&](int i, int v, Index place, Index count) {
-      store(sweep.result + place, windows.values[i][v], count);
-      if (winners.found) store_bytes(winners.found + place, windows.winners[i][v], count);
+      store(sweep.result + place, windows[i][v].value, count);
+      if (winners.found) store_bytes(winners.found + place, windows[i][v].winner, count);
     });
   }
 }

@@ -5,12 +5,15 @@ SIMPLENN_INLINE Index ceiling(Index count, Index unit) { return (count + unit - 
 
 SIMPLENN_INLINE Words broadcast(uint32_t word) { return Words{} + static_cast<int32_t>(word); }
 
-// sums += left(row) times the vectors at `right`, for each row.
+inline float* floats(Slot slot, Index count) { return reinterpret_cast<float*>(scratch(slot, count)); }
+
+// sums += left(row) times the vectors at `right`, which lie `step` words apart, for each row.
 template <int V, typename Left>
-SIMPLENN_INLINE void add_outer_product(Floats (&sums)[kTileRows][V], const uint32_t* right, Left left) {
+SIMPLENN_INLINE void add_outer_product(Floats (&sums)[kTileRows][V], const uint32_t* right, Left left,
+                                       Index step = kLanes) {
   Words vectors[V];
   SIMPLENN_UNROLL
-  for (int v = 0; v < V; v++) vectors[v] = (Words)load(right + v * kLanes, kLanes);
+  for (int v = 0; v < V; v++) vectors[v] = (Words)load(right + v * step, kLanes);
   SIMPLENN_UNROLL
   for (int row = 0; row < kTileRows; row++) {
     const Words word = broadcast(left(row));
@@ -45,6 +48,40 @@ SIMPLENN_INLINE void transpose(Words (&square)[kLanes]) {
     for (Index i = 0; i < kLanes; i++) square[i] = next[i];
   }
 }
+
+// Copies the transpose of a square, of which `rows` rows and `columns` columns may be all that there is.
+SIMPLENN_INLINE void copy_transposed(const float* from, Index from_step, Index rows, float* to, Index to_step,
+                                     Index columns) {
+  Words square[kLanes];
+  SIMPLENN_UNROLL
+  for (Index i = 0; i < kLanes; i++)
+    square[i] = i < rows ? (Words)load(from + i * from_step, columns) : Words{};
+  transpose(square);
+  SIMPLENN_UNROLL
+  for (Index i = 0; i < kLanes; i++) {
+    if (i < columns) store(to + i * to_step, (Floats)square[i], rows);
+  }
+}
+
+// The largest entry of a vector of pooling windows so far, or the one that is given.
+struct Window {
+  Floats value;
+  Words winner;
+
+  SIMPLENN_INLINE void offer(Floats sum, int32_t entry, bool given) {
+    if (given) {
+      value = winner == entry ? sum : value;
+    } else if (entry == 0) {
+      value = sum;
+      winner = Words{};
+    } else {
+      // The first of equal entries wins. A NaN becomes the maximum, so that it is never hidden.
+      const Words wins = sum > value;
+      winner = wins ? Words{} + entry : winner;
+      value = (wins | (sum != sum)) ? sum : value;  // NOLINT(misc-redundant-expression)
+    }
+  }
+};
 
 inline double spin(Index trips) {
   Floats sums[kTileRows][3] = {};

@@ -21,6 +21,14 @@ class Relu(Layer, kind="relu"):
 
 
 @dataclasses.dataclass(frozen=True)
+class Gelu(Layer, kind="gelu"):
+    """x times the normal distribution function of x, in the approximation with tanh, as in `jax.nn.gelu`."""
+
+    def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
+        return jax.nn.gelu(x)
+
+
+@dataclasses.dataclass(frozen=True)
 class Sigmoid(Layer, kind="sigmoid"):
     """1 / (1 + exp(-x))."""
 

@@ -17,7 +17,7 @@ from simplenn_jax.kernels.linear import (
     transposed_once,
 )
 from simplenn_jax.models.network.layer import Identity, Layer, Pass, WeightedLayer
-from simplenn_jax.models.network.layers.activations import Relu
+from simplenn_jax.models.network.layers.activations import Gelu, Relu
 from simplenn_jax.models.protocol import Role
 
 
@@ -36,7 +36,7 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
     With `running`, training too takes the running statistics, and they stay as they are.
     """
 
-    _relu: ClassVar[bool] = False
+    _activation: ClassVar[Layer | None] = None
 
     epsilon: float = 1e-5
     scale: bool = True
@@ -59,8 +59,8 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
         return Normalisation(ones if self.scale else None, zeros, zeros, ones)
 
     def fused(self, following: Sequence[Layer]) -> tuple[Layer, ...]:
-        if type(self) is BatchNorm and following and type(following[0]) is Relu:
-            return _RectifiedBatchNorm(**vars(self)), Identity()
+        if type(self) is BatchNorm and following and type(following[0]) in _ACTIVATED:
+            return _ACTIVATED[type(following[0])](**vars(self)), Identity()
         return (self,)
 
     def apply(self, params: Normalisation, x: Array, run: Pass) -> Array:
@@ -71,7 +71,8 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
             # One kernel does it all, unless somebody is to see the linear part.
             is_fused = normalisation.has_fused_form(x) and not run.is_watched and type(self) in _OURS
             if is_fused:
-                y, (mean, variance) = normalisation.fused(rows, scale, bias, self.epsilon, self._relu)
+                kind = self._activation and self._activation.kind
+                y, (mean, variance) = normalisation.fused(rows, scale, bias, self.epsilon, kind)
             else:
                 y, (mean, variance) = normalisation.normalised(rows, self.epsilon)
             unbiased = variance * (rows.shape[1] / max(rows.shape[1] - 1, 1))
@@ -85,7 +86,7 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
             normal = (x - jnp.broadcast_to(mean, x.shape)) * factor
         y = run.visit(self, (scale, bias), normal)
         y = transposed_once(y if self.scale else y + normal)
-        return Relu().apply((), y, run) if self._relu else y
+        return self._activation.apply((), y, run) if self._activation else y
 
     def product(self, weights: PyTree, x: Array) -> Array:
         return scaled_and_shifted(weights[0], weights[1], x)
@@ -95,10 +96,15 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
 
 
 @dataclasses.dataclass(frozen=True)
-class _RectifiedBatchNorm(BatchNorm):
-    """With the ReLU that follows it."""
-
-    _relu = True
+class _BatchNormAndRelu(BatchNorm):
+    _activation = Relu()
 
 
-_OURS = (BatchNorm, _RectifiedBatchNorm)
+@dataclasses.dataclass(frozen=True)
+class _BatchNormAndGelu(BatchNorm):
+    _activation = Gelu()
+
+
+# With the activation that follows it.
+_ACTIVATED: dict[type[Layer], type[BatchNorm]] = {Relu: _BatchNormAndRelu, Gelu: _BatchNormAndGelu}
+_OURS = (BatchNorm, *_ACTIVATED.values())
