@@ -41,6 +41,7 @@ from .reports.memory import memory_report as memory_report
 from .reports.profile import profile as profile
 from .runs.auto import auto as auto
 from .runs.fit import fit as fit
+from .runs.least_squares import least_squares as least_squares
 from .runs.reproduce import reproduce as reproduce
 from .runs.sweeps.run import sweep as sweep
 from .runs.train import train as train
@@ -49,6 +50,7 @@ from .solvers.cg import cg as cg
 from .solvers.fast_newton import FastNewton as FastNewton
 from .solvers.first_order import SGD as SGD
 from .solvers.first_order import Adam as Adam
+from .solvers.levenberg_marquardt import LevenbergMarquardt as LevenbergMarquardt
 from .solvers.newton import NewtonCG as NewtonCG
 from .solvers.sampling import minibatch as minibatch
 from .solvers.solver import Demand as Demand

@@ -47,9 +47,12 @@ class Track(Watcher):
             requested_execution(self._objective),
             scaling_of(self._preprocessing, np.float32),
         )
-        self._mesh, self._data = execution.mesh, distribute(execution, data.images, self._y, self._scaling)
+        self._mesh, self._data = (
+            execution.mesh,
+            distribute(execution, data.images, self._y, scaling=self._scaling),
+        )
         self._held = distribute(
-            execution, held_out.images, class_indices(held_out.labels, classes, "test"), self._scaling
+            execution, held_out.images, class_indices(held_out.labels, classes, "test"), scaling=self._scaling
         )
         self._curve: list[dict[str, Any]] = []
         self._gap = self._goal = math.inf

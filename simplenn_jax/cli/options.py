@@ -11,7 +11,12 @@ import typer.core
 from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.config.groups import Hardware, Images, Learning, Limits, Reading, Sources, Transfer
 from simplenn_jax.config.options import Flag, Several, flags_declared, read_flags
-from simplenn_jax.config.solvers import FastNewtonOptions, NewtonOptions, SGDOptions
+from simplenn_jax.config.solvers import (
+    FastNewtonOptions,
+    LevenbergMarquardtOptions,
+    NewtonOptions,
+    SGDOptions,
+)
 
 # In the order of the help, with the common ones first.
 _GROUPS = {
@@ -24,6 +29,7 @@ _GROUPS = {
     "Devices, memory and precision": Hardware,
     "newton": NewtonOptions,
     "fast-newton": FastNewtonOptions,
+    "levenberg-marquardt": LevenbergMarquardtOptions,
     "sgd and adam": SGDOptions,
 }
 FLAGS: dict[str, Flag] = {}

@@ -33,7 +33,9 @@ class Sources:
 @dataclasses.dataclass(frozen=True)
 class Limits:
     time_max: float | None = option(None, "Stop after this many seconds of training.")
-    iter_max: int | None = option(None, "The most iterations, for newton.", shown="100")
+    iter_max: int | None = option(
+        None, "The most iterations, for newton and levenberg-marquardt.", shown="100"
+    )
     epoch_max: int | None = option(None, "The most epochs.", shown="30 for fast-newton, 500 for sgd and adam")
     step_max: int | None = option(None, "Stop after this many steps, also within an epoch.")
     patience: int | None = option(None, "Stop after this many records with no better validation.")
@@ -52,7 +54,7 @@ class Limits:
 
 @dataclasses.dataclass(frozen=True)
 class Learning:
-    solver: Any = option("newton", "newton, fast-newton, sgd or adam.", kind=str)
+    solver: Any = option("newton", "newton, fast-newton, levenberg-marquardt, sgd or adam.", kind=str)
     task: str = option("classification", "What the labels mean.")
     loss: str = option("mse", "mse or cross-entropy.")
     C: float | None = option(

@@ -83,6 +83,23 @@ class FastNewtonOptions:
 
 
 @dataclasses.dataclass(frozen=True)
+class LevenbergMarquardtOptions:
+    space: str | None = option(
+        None,
+        "Solve among the weights or the residuals, or in a sketch.",
+        shown="the smaller of the first two, if it fits",
+    )
+    sketch: int | None = option(None, "The dimensions of a sketch.", shown="2048, or 8192 on an accelerator")
+
+    def __post_init__(self) -> None:
+        check_choice("space", self.space, ("weights", "residuals", "sketch", None))
+        if self.sketch is not None:
+            check_int("sketch", self.sketch)
+            if self.space not in ("sketch", None):
+                raise InputError(f"sketch {self.sketch} contradicts space {self.space}")
+
+
+@dataclasses.dataclass(frozen=True)
 class RateOptions:
     """Adam's options, which SGD has too."""
 

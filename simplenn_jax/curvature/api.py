@@ -13,6 +13,7 @@ from simplenn_jax.base.trees import PyTree
 from simplenn_jax.config.solvers import PRODUCTS
 from simplenn_jax.curvature.products import GaussNewton, build, multiply
 from simplenn_jax.objective.api import on_arrays
+from simplenn_jax.objective.examples import Instances
 from simplenn_jax.objective.objective import Objective
 
 _BUILDERS = {form: functools.partial(build, form=form) for form in PRODUCTS}
@@ -31,13 +32,16 @@ def gauss_newton(
     *,
     product: str | None = None,
     key: Array | None = None,
+    weights: Any = None,
 ) -> Callable[[PyTree], PyTree]:
     """The map v -> mean of J'BJv, without regulariser or damping. It is a pytree, so `jit` can take it.
 
     `jacobian=True` stores the Jacobian; otherwise the model is linearised once. `product` names the
     form instead: "stored", "linearised", or "recomputed", which keeps nothing between products.
-    `x`, `y` and `key` are as for `value_and_grad`.
+    `x`, `y`, `key` and `weights` are as for `value_and_grad`.
     """
     form = product or ("stored" if jacobian else "linearised")
     check_choice("product", form, PRODUCTS)
-    return jax.tree_util.Partial(_multiply, on_arrays(_BUILDERS[form], objective, params, x, y, key))
+    return jax.tree_util.Partial(
+        _multiply, on_arrays(_BUILDERS[form], objective, params, Instances(x, y, weights), key)
+    )

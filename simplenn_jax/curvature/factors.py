@@ -119,7 +119,7 @@ def _site_factors(
     if rows.shape[1] > _PATCHES:
         places = jax.vmap(lambda key: jax.random.randint(key, (_PATCHES,), 0, rows.shape[1], jnp.int32))(keys)
         rows = jnp.take_along_axis(rows, places[..., None], 1)
-    rows = chunk.weighted(jnp.pad(rows, [(0, 0), (0, 0), (0, int(bool(block.bias)))], constant_values=1))
+    rows = chunk.half_weighted(jnp.pad(rows, [(0, 0), (0, 0), (0, int(bool(block.bias)))], constant_values=1))
     sides = _gram(rows, widest) / rows.shape[1], _gram(outputs, widest, operation.kronecker_groups)
     return {block.matrix: Kronecker(*sides, block)}
 
@@ -137,7 +137,7 @@ def _probes(objective: Objective, z: Array, chunk: Chunk, key: Array, exact: boo
         )
         return jnp.sqrt(class_weight(objective, y, z.dtype)) * u
 
-    return chunk.weighted(jax.vmap(one)(z, chunk.y, instance_keys(key, chunk.ids))).swapaxes(0, 1)
+    return chunk.half_weighted(jax.vmap(one)(z, chunk.y, instance_keys(key, chunk.ids))).swapaxes(0, 1)
 
 
 def _pooled(uses: list[Any]) -> Any:

@@ -31,6 +31,7 @@ class Footprint(NamedTuple):
         outputs: The model's outputs for one instance.
         outside_sites: The weights that no site accounts for.
         group: The instances that share statistics.
+        weights: All of them, without the model's state.
     """
 
     params: int
@@ -44,6 +45,7 @@ class Footprint(NamedTuple):
     outputs: int
     outside_sites: int
     group: int
+    weights: int
 
 
 def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) -> tuple[int, int, int]:
@@ -68,8 +70,8 @@ def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) ->
 
 
 @functools.lru_cache(maxsize=32)
-def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: Any, _: Backend) -> Footprint:
-    params = jax.tree.unflatten(tree, leaves)
+def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], _: Backend) -> Footprint:
+    params, instance = jax.tree.unflatten(tree, leaves)
     prepared, n = jax.eval_shape(model.prepare, params), model.group
 
     def linearise(prepared: PyTree, x: Any) -> Any:
@@ -77,7 +79,7 @@ def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: A
         z, push = jax.linearize(lambda p: model.scores(p, x, keys), prepared)
         return z, jax.tree.leaves(push)
 
-    batch = jax.ShapeDtypeStruct((n, *instance.shape), model.input_dtype(instance.dtype, dtype_of(params)))
+    batch = model.batch_like(params, instance, n)
     traced, (z, kept) = jax.make_jaxpr(linearise, return_shape=True)(prepared, batch)
     sources = paths_among(traced.jaxpr.outvars[1:], traced, prepared)
     residuals = [leaf for leaf, path in zip(kept, sources, strict=True) if not path]
@@ -89,11 +91,12 @@ def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], instance: A
     factors, stored, outside = _curvature(model, params, instance, z.size // n)
     sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals) // n, stored, largest // n
     compiled = sum(each.primitive.name in ("compiled_outputs", "compiled_largest") for each in operations)
-    matrices = max(sum(leaf.ndim > 1 for leaf in leaves) - compiled, 0)
-    return Footprint(*sizes, len(operations), matrices, z.size // n, outside, n)
+    matrices = max(sum(leaf.ndim > 1 for leaf in jax.tree.leaves(params)) - compiled, 0)
+    trained = count([by_path(params)[path] for path in anatomy(model, params, instance).roles])
+    return Footprint(*sizes, len(operations), matrices, z.size // n, outside, n, trained)
 
 
-def footprint(model: Predictor, params: PyTree, instance: jax.ShapeDtypeStruct) -> Footprint:
+def footprint(model: Predictor, params: PyTree, instance: PyTree) -> Footprint:
     """For inputs like `instance`. `params` may be abstract."""
-    leaves, tree = jax.tree.flatten(shapes_of(params))
-    return _footprint(model, tree, tuple(leaves), instance, current_backend())
+    leaves, tree = jax.tree.flatten(shapes_of((params, instance)))
+    return _footprint(model, tree, tuple(leaves), current_backend())

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from simplenn_jax.base.instances import rows_at
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
 from simplenn_jax.models.protocol import Linear, Predictor
 from simplenn_jax.models.sites import Site
@@ -64,7 +65,7 @@ def probe(
 
     dtype = dtype_of(prepared)
     shapes = {site.number: jax.ShapeDtypeStruct(site.output_shape, dtype) for site in sites} | {**by_weights}
-    zeros = jax.tree.map(lambda leaf: jnp.zeros((len(chunk.x), *leaf.shape), dtype), shapes)
+    zeros = jax.tree.map(lambda leaf: jnp.zeros((len(chunk.ids), *leaf.shape), dtype), shapes)
     z, pull, inputs = jax.vjp(perturbed, zeros, has_aux=True)
     return z, lambda u: pull(u)[0], inputs
 
@@ -73,10 +74,10 @@ def by_instance(model: Predictor, params: PyTree, paths: Sequence[str], chunk: C
     """For u of shape (n, k, *outputs), each derivative of u.z by the weights at `paths`, as (n, k, ...)."""
     leaves = by_path(params)
 
-    def one(x: Array, key: Array | None, u: Array) -> PyTree:
+    def one(x: PyTree, key: Array | None, u: Array) -> PyTree:
         def outputs(weights: dict[str, Array]) -> Array:
             keys = None if key is None else key[None]
-            return model.scores(model.prepare(replaced(params, weights)), x[None], keys)[0]
+            return model.scores(model.prepare(replaced(params, weights)), rows_at(x, None), keys)[0]
 
         return jax.vmap(jax.vjp(outputs, {path: leaves[path] for path in paths})[1])(u)[0]
 

@@ -62,13 +62,16 @@ def _registered(name: str) -> str:
 
 
 def handler(
-    name: str, reference: Callable[..., Sequence[Array]], results: Callable[..., Sequence[Any]]
+    name: str,
+    reference: Callable[..., Sequence[Array]],
+    results: Callable[..., Sequence[Any]],
+    in_place: bool = False,
 ) -> Primitive:
     """A primitive that calls the handler `name`, with its static arguments as the attributes.
 
     `reference` computes the same in JAX. It stands in on other platforms, in exports, and for any
     derivative that the caller gives no rule for. `results` gives the results' abstract values. A static
-    `shape` is for those two alone.
+    `shape` is for those two alone. If `in_place`, the result may take the first operand's memory.
     """
     primitive = Primitive(f"compiled_{name}")
     primitive.multiple_results = True
@@ -78,7 +81,10 @@ def handler(
         if context.module_context.lowering_parameters.for_export:
             return plain(context, *operands, **static)
         static.pop("shape", None)
-        return jax.ffi.ffi_lowering(_registered(name))(context, *operands, **static)
+        aliases = {0: 0} if in_place else None
+        return jax.ffi.ffi_lowering(_registered(name), operand_output_aliases=aliases)(
+            context, *operands, **static
+        )
 
     def jvp(primals: Sequence[Array], tangents: Sequence[Any], **static: Any) -> Any:
         filled = tuple(map(ad.instantiate_zeros, tangents))

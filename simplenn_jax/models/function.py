@@ -13,7 +13,8 @@ from jax import Array, lax
 
 from simplenn_jax.base.backend import fixed_numerics
 from simplenn_jax.base.errors import InputError, notice, warn
-from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, replaced, shapes_of
+from simplenn_jax.base.instances import Packing, instance_of, is_array, packed, rows_at, shapes_text
+from simplenn_jax.base.trees import PyTree, Shape, by_path, replaced, shapes_of
 from simplenn_jax.models.constants import constants_of
 from simplenn_jax.models.discovery import tracing
 from simplenn_jax.models.discovery.discovered import Discovered, Findings
@@ -33,6 +34,7 @@ class Function(Predictor):
     _forward_mode: bool = dataclasses.field(default=True, kw_only=True)
     _constants: frozenset[str] = dataclasses.field(default=frozenset(), kw_only=True)
     _calls_lapack: bool = dataclasses.field(default=False, kw_only=True)
+    _packing: Packing | None = dataclasses.field(default=None, kw_only=True)
 
     hint = "a Flax or Equinox module, or a model with dropout or batch statistics, needs snn.wrap"
 
@@ -41,7 +43,7 @@ class Function(Predictor):
         return self.apply(params, x)
 
     def forward(self, training: bool) -> Forward:
-        return lambda params, x, key: (self.apply(params, x), None)
+        return lambda params, x, key: (packed(self.apply(params, x)), None)
 
     def is_state(self, path: str) -> bool:
         return path.startswith("batch_stats.")
@@ -56,7 +58,7 @@ class Function(Predictor):
             path: lax.stop_gradient(leaf) for path, leaf in by_path(prepared).items() if self.is_state(path)
         }
         with jax.named_scope("feedforward"):
-            return self.apply(replaced(prepared, state), x)
+            return packed(self.apply(replaced(prepared, state), x))
 
     @property
     def has_forward_mode(self) -> bool:
@@ -66,37 +68,40 @@ class Function(Predictor):
     def calls_lapack(self) -> bool:
         return self._calls_lapack
 
-    def batch_like(self, params: PyTree, x: Any, n: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((n, *x.shape[1:]), self.input_dtype(x.dtype, dtype_of(params)))
+    @property
+    def packing(self) -> Packing | None:
+        return self._packing
 
     @contextlib.contextmanager
-    def tried_on(self, batch: jax.ShapeDtypeStruct) -> Iterator[None]:
+    def tried_on(self, batch: PyTree) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # The user's code, or its library, may raise anything.
             raise InputError(
-                f"the model fails on a batch of shape {batch.shape}: {error}\n({self.hint})"
+                f"the model fails on a batch of shape {shapes_text(batch)}: {error}\n({self.hint})"
             ) from error
 
-    def output_shape(self, params: PyTree, x: Any) -> Shape:
-        shape: Shape = ()
+    def outputs_like(self, params: PyTree, x: PyTree) -> PyTree:
+        """The shapes and dtypes of the outputs for a batch like `x`, whose first axis is checked."""
+        z = None
         for n in (2, 3):  # Two sizes, so that a fixed axis cannot pass for the batch.
-            with self.tried_on(batch := self.batch_like(params, x, n)):
+            with self.tried_on(batch := self.batch_like(params, instance_of(x), n)):
                 z = jax.eval_shape(self.apply, params, batch)
-            if not isinstance(z, jax.ShapeDtypeStruct) or z.shape[:1] != (n,):
-                got = jax.tree.map(lambda leaf: leaf.shape, z)
+            if {leaf.shape[:1] for leaf in jax.tree.leaves(z)} != {(n,)}:
                 hint = f"; {self.hint}" if isinstance(z, tuple) else ""
                 raise InputError(
-                    f"for a batch of shape {batch.shape} the model must give ({n}, ...), not {got}{hint}"
+                    f"for a batch of shape {shapes_text(batch)} the model must give ({n}, ...), "
+                    f"not {shapes_text(z)}{hint}"
                 )
-            shape = z.shape[1:]
-        return shape
+        return z
+
+    def output_shape(self, params: PyTree, x: Any) -> Shape:
+        return jax.eval_shape(packed, self.outputs_like(params, x)).shape[1:]
 
     def for_inputs(self, params: PyTree, x: Any, group: int) -> Predictor:
-        leaves, tree = jax.tree.flatten(shapes_of(params))
-        batch, x64 = self.batch_like(params, x, 1), jax.config.values["jax_enable_x64"]
+        leaves, tree = jax.tree.flatten((shapes_of(params), self.batch_like(params, instance_of(x), 1)))
         with fixed_numerics():
-            model, doubts = _examined(self, tree, tuple(leaves), batch, group, x64)
+            model, doubts = _examined(self, tree, tuple(leaves), group, jax.config.values["jax_enable_x64"])
         for doubt in doubts:
             warn(doubt)
         return model
@@ -125,7 +130,7 @@ def _constants(function: Function, graphs: list[Graph], params: PyTree, x: Any) 
     return constants_of(outputs, params, x)
 
 
-def _outputs_interact(function: Function, params: PyTree, x: jax.ShapeDtypeStruct) -> bool:
+def _outputs_interact(function: Function, params: PyTree, x: PyTree) -> bool:
     """A trace can only suggest that instances affect one another. This tries it, on random numbers."""
     random = np.random.RandomState(0)
 
@@ -134,33 +139,41 @@ def _outputs_interact(function: Function, params: PyTree, x: jax.ShapeDtypeStruc
 
     with jax.ensure_compile_time_eval():
         weights, three = jax.tree.map(drawn, (params, x))
-        together = np.asarray(function.apply(weights, three))
-        apart = [(function.apply(weights, three[rows]), together[rows]) for rows in (slice(2), slice(1, 3))]
+        together = np.asarray(packed(function.apply(weights, three)))
+        apart = [
+            (packed(function.apply(weights, rows_at(three, rows))), together[rows])
+            for rows in (slice(2), slice(1, 3))
+        ]
     return not all(np.allclose(*pair, rtol=1e-3, atol=1e-5, equal_nan=True) for pair in apart)
 
 
 @functools.lru_cache(maxsize=32)
 def _examined(
-    function: Function, tree: Any, leaves: Any, batch: jax.ShapeDtypeStruct, group: int, _x64: bool
+    function: Function, tree: Any, leaves: Any, group: int, _x64: bool
 ) -> tuple[Predictor, list[str]]:
     """The model with its sites, or as it is where it cannot be taken apart; and any warnings."""
-    params = tree.unflatten(leaves)
+    params, batch = tree.unflatten(leaves)
+    instance, outputs = instance_of(batch), function.outputs_like(params, batch)
+    shapes = tuple(leaf.shape[1:] for leaf in jax.tree.leaves(outputs))
+    packing = None if is_array(outputs) else Packing(jax.tree.structure(outputs), shapes)
 
     def graph(training: bool, n: int, rules: Collection[str] = ()) -> Graph:
-        with function.tried_on(x := function.batch_like(params, batch, n)):
+        with function.tried_on(x := function.batch_like(params, instance, n)):
             return tracing.trace(function.forward(training), params, x, rules)
 
     bare, two = type(function) is Function, graph(False, 2)
     in_training = two if bare else graph(True, 2)
     if tracing.lacks_forward_mode(
-        function.forward(True), in_training, params, function.batch_like(params, batch, 2)
+        function.forward(True), in_training, params, function.batch_like(params, instance, 2)
     ):
         function = dataclasses.replace(function, _forward_mode=False)
     calls_lapack = any(equation.primitive.name in _LAPACK for equation in tracing.operations(in_training))
-    constants = _constants(function, [two, in_training], params, function.batch_like(params, batch, 2))
-    function = dataclasses.replace(function, _constants=constants, _calls_lapack=calls_lapack)
+    constants = _constants(function, [two, in_training], params, function.batch_like(params, instance, 2))
+    function = dataclasses.replace(
+        function, _constants=constants, _calls_lapack=calls_lapack, _packing=packing
+    )
     if tracing.instances_interact(two, graph(False, 3)):
-        if not bare or _outputs_interact(function, params, function.batch_like(params, batch, 3)):
+        if not bare or _outputs_interact(function, params, function.batch_like(params, instance, 3)):
             raise InputError(function.on_interaction())
         return function, []
     if bare and any(equation.primitive.name in _LEFT_WHOLE for equation in tracing.operations(two)):

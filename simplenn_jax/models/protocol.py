@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simplenn_jax.base.trees import PyTree, Shape
+from simplenn_jax.base.instances import Packing, batch_of
+from simplenn_jax.base.trees import PyTree, Shape, dtype_of
 
 
 class Layout(NamedTuple):
@@ -91,9 +92,16 @@ def fitting_chunk(activations: int, weights: int, cpu: bool) -> int:
     """Instances whose activations fit a core's cache, or enough of them to fill an accelerator."""
     # Each chunk reads every weight and adds a whole gradient, so many weights need many instances.
     fitting = max(
-        (2**20 if cpu else 2**28) // activations, min(weights // 2**15, 2**25 // activations, 64), 4
+        (2**20 if cpu else 2**28) // activations, min(weights // 2**13, 2**25 // activations, 64), 4
     )
     return min(1 << (fitting.bit_length() - 1), 256 if cpu else 2048)
+
+
+class Piece(NamedTuple):
+    """Parts of a batch whose outputs can be differentiated apart from one another."""
+
+    outputs: Callable[[PyTree, PyTree], Array]  # From `params` and one part, as a vector.
+    parts: PyTree  # With a leading axis over them.
 
 
 class Predictor(abc.ABC):
@@ -101,7 +109,7 @@ class Predictor(abc.ABC):
 
     @abc.abstractmethod
     def scores(
-        self, prepared: PyTree, x: Array, keys: Array | None = None, visit: Visit = just_apply
+        self, prepared: PyTree, x: PyTree, keys: Array | None = None, visit: Visit = just_apply
     ) -> Array:
         """The outputs that the loss takes. `keys` holds a key per instance in training, and is else None.
 
@@ -116,6 +124,12 @@ class Predictor(abc.ABC):
         """The model to run for weights like `params` and batches like `x`, with any groups of this size."""
         return self
 
+    def pieces(self, x: PyTree, keys: Array | None) -> list[Piece]:
+        """An instance's outputs are its share of each piece's, one after another. A part is one group."""
+        size = 1 if keys is None else self.group
+        groups = jax.tree.map(lambda array: array.reshape(-1, size, *array.shape[1:]), (x, keys))
+        return [Piece(lambda params, group: self.scores(self.prepare(params), *group).ravel(), groups)]
+
     def prepare(self, params: PyTree) -> PyTree:
         """What `scores` takes in place of `params`: linear in them, and computed once per pass."""
         return params
@@ -123,6 +137,21 @@ class Predictor(abc.ABC):
     def input_dtype(self, given: Any, weights: Any) -> Any:
         """Integer inputs may be indices, so by default they stay as they are."""
         return weights if jnp.issubdtype(given, jnp.floating) else jax.dtypes.canonicalize_dtype(given)
+
+    def batch_like(self, params: PyTree, instance: PyTree, count: int) -> PyTree:
+        """The shapes and dtypes of `count` such inputs, as they reach `scores`."""
+        return jax.tree.map(
+            lambda leaf: leaf.update(dtype=self.input_dtype(leaf.dtype, dtype_of(params))),
+            batch_of(instance, count),
+        )
+
+    def as_inputs(self, x: PyTree, weights: Any) -> PyTree:
+        return jax.tree.map(lambda array: array.astype(self.input_dtype(array.dtype, weights)), x)
+
+    @property
+    def packing(self) -> Packing | None:
+        """How the outputs of `scores` stand for a pytree, if they do. It is known after `for_inputs`."""
+        return None
 
     @property
     def is_random(self) -> bool:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from simplenn_jax.base.trees import PyTree, Shape, by_path, dtype_of, paths_among, shapes_of
+from simplenn_jax.base.trees import PyTree, Shape, by_path, paths_among, shapes_of
 from simplenn_jax.models.protocol import Layout, Linear, Predictor, Role, just_apply
 
 
@@ -34,8 +34,8 @@ class Anatomy(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _anatomy(model: Predictor, tree: Any, leaves: Any, instance: jax.ShapeDtypeStruct) -> Anatomy:
-    params = tree.unflatten(leaves)
+def _anatomy(model: Predictor, tree: Any, leaves: Any) -> Anatomy:
+    params, instance = tree.unflatten(leaves)
     given, prepared = by_path(params), jax.eval_shape(model.prepare, params)
     held = model.held(prepared, instance)
     visits: list[tuple[str, Linear, Shape, Shape]] = []
@@ -79,7 +79,6 @@ def _anatomy(model: Predictor, tree: Any, leaves: Any, instance: jax.ShapeDtypeS
 
 
 def anatomy(model: Predictor, params: PyTree, instance: Any) -> Anatomy:
-    """`instance` has the shape and dtype of one input. It and `params` may be abstract."""
-    leaves, tree = jax.tree.flatten(shapes_of(params))
-    batch = jax.ShapeDtypeStruct((1, *instance.shape), model.input_dtype(instance.dtype, dtype_of(params)))
-    return _anatomy(model, tree, tuple(leaves), batch)
+    """`instance` has the shapes and dtypes of one input. It and `params` may be abstract."""
+    leaves, tree = jax.tree.flatten((shapes_of(params), model.batch_like(params, instance, 1)))
+    return _anatomy(model, tree, tuple(leaves))

@@ -1,5 +1,6 @@
 """The one loop over chunks and devices. Values, gradients, products and factors all go through it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from simplenn_jax.base.backend import multiplying
+from simplenn_jax.base.instances import with_floats_as
 from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.kernels.symmetric import add_gram
 from simplenn_jax.objective.augment import augmented
 from simplenn_jax.objective.examples import Examples, in_groups, rows_of
 from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT
@@ -20,9 +23,9 @@ from simplenn_jax.objective.objective import Objective, is_random, model_of
 class Chunk(NamedTuple):
     """A few instances as the model sees them."""
 
-    x: Array  # Scaled and augmented.
-    y: Array
-    weight: Array  # 1, or 0 for a row that must not count.
+    x: PyTree  # Scaled and augmented.
+    y: PyTree
+    weight: Array  # The instance's own, or 1; and 0 for a row that must not count.
     ids: Array  # Places in the whole data set.
     keys: Array | None  # One per instance, in training.
     stored: PyTree  # What an earlier pass kept for this chunk.
@@ -30,6 +33,22 @@ class Chunk(NamedTuple):
     def weighted(self, rows: Array) -> Array:
         chex.assert_equal_shape_prefix([rows, self.weight], 1)
         return rows * self.weight.reshape(-1, *[1] * (rows.ndim - 1))
+
+    def half_weighted(self, rows: Array) -> Array:
+        """For rows that will be multiplied by themselves."""
+        return self._replace(weight=jnp.sqrt(self.weight)).weighted(rows)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Gram:
+    """As a term of `over_chunks`, it stands for rows' rows, which is added in place to the upper triangle."""
+
+    rows: Array
+
+
+def _is_gram(term: Any) -> bool:
+    return isinstance(term, Gram)
 
 
 def instance_keys(key: Array, ids: Array) -> Array:
@@ -41,25 +60,36 @@ def _load(
 ) -> Chunk:
     # The last chunk moves back to stay in bounds, and masks the rows that it sees again.
     start = jnp.minimum(first, len(data.ids) - size)
-    x, y, ids = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), (data.x, data.y, data.ids))
+    x, y, ids, own_weight = jax.tree.map(
+        lambda a: lax.dynamic_slice_in_dim(a, start, size), (data.x, data.y, data.ids, data.weights)
+    )
     weight = ((ids >= 0) & (start + jnp.arange(size, dtype=jnp.int32) >= first)).astype(dtype)
+    if own_weight is not None:
+        weight *= own_weight.astype(dtype)
     if data.host is not None:
         x = data.host.fetch(rows_of(ids))
-    x = x.astype(model_of(objective).input_dtype(x.dtype, dtype))
-    if jnp.issubdtype(y.dtype, jnp.floating):
-        y = y.astype(dtype)
+    x = model_of(objective).as_inputs(x, dtype)
+    y = with_floats_as(y, dtype)
     if data.scaling is not None:
         x = x / data.scaling.scale - data.scaling.mean[None]
     keys = None if key is None else instance_keys(key, ids)
     if keys is not None and objective.augment is not None:
-        x = augmented(objective.augment, keys, x, rows_of(ids), data.epoch)
+        x, y = augmented(objective.augment, keys, x, y, rows_of(ids), data.epoch)
         # Splitting a key gives the keys that folding small numbers into it would, as dropout does.
         keys = jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(2**31))
     return Chunk(x, y, weight, ids, keys, None)
 
 
-def _add(total: Array, lost: Array | None, term: Array) -> tuple[Array, Array | None]:
+def _zero(term: Any) -> tuple[Array, Array | None]:
+    if isinstance(term, Gram):
+        return jnp.zeros((term.rows.shape[1],) * 2, term.rows.dtype), None
+    return jnp.zeros_like(term), jnp.zeros_like(term) if term.ndim == 0 else None
+
+
+def _add(total: Array, lost: Array | None, term: Array | Gram) -> tuple[Array, Array | None]:
     """Scalars get Kahan's compensation: the line search compares sums that differ in their last digits."""
+    if isinstance(term, Gram):
+        return add_gram(total, term.rows), None
     if lost is None:
         return total + term, None
     corrected = term - lost
@@ -99,16 +129,16 @@ def over_chunks(
 
         firsts = jnp.arange(0, len(data.ids), size, dtype=jnp.int32)
         example = jax.tree.map(lambda a: a[0], (firsts, stored))
-        terms, tree = jax.tree.flatten(jax.eval_shape(one, *example)[0])
-        zeros = [(jnp.zeros_like(t), jnp.zeros_like(t) if t.ndim == 0 else None) for t in terms]
+        terms, tree = jax.tree.flatten(jax.eval_shape(one, *example)[0], _is_gram)
 
         def step(sums: list[Any], item: Any) -> tuple[list[Any], PyTree]:
             term, kept = one(*item)
             return [
-                _add(total, lost, new) for (total, lost), new in zip(sums, jax.tree.leaves(term), strict=True)
+                _add(total, lost, new)
+                for (total, lost), new in zip(sums, jax.tree.leaves(term, _is_gram), strict=True)
             ], kept
 
-        sums, kept = lax.scan(step, zeros, (firsts, stored))
+        sums, kept = lax.scan(step, list(map(_zero, terms)), (firsts, stored))
         with jax.named_scope("all_reduce"):
             totals = lax.psum([total for total, _ in sums], AXIS)
             return tree.unflatten([total / data.count.astype(dtype) for total in totals]), kept

@@ -9,7 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding
 
+from simplenn_jax.base.instances import instance_of, length
 from simplenn_jax.base.mapped import gathered
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT, Execution, replicate
 
 
@@ -24,14 +26,25 @@ class Scaling(NamedTuple):
 class HostRows:
     """Inputs that stay in the host's memory, from where compiled code fetches a chunk at a time."""
 
-    array: np.ndarray
+    array: PyTree
 
-    def fetch(self, ids: Array) -> Array:
-        dtype = jax.dtypes.canonicalize_dtype(self.array.dtype)
-        rows = jax.ShapeDtypeStruct((len(ids), *self.array.shape[1:]), dtype)
-        return jax.pure_callback(
-            lambda i: gathered(self.array, np.asarray(i)).astype(dtype, copy=False), rows, ids
-        )
+    def fetch(self, ids: Array) -> PyTree:
+        def from_array(array: np.ndarray) -> Array:
+            dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+            rows = jax.ShapeDtypeStruct((len(ids), *array.shape[1:]), dtype)
+            return jax.pure_callback(
+                lambda i: gathered(array, np.asarray(i)).astype(dtype, copy=False), rows, ids
+            )
+
+        return jax.tree.map(from_array, self.array)
+
+
+class Instances(NamedTuple):
+    """Instances as a user gives them."""
+
+    x: PyTree
+    y: PyTree
+    weights: Any = None  # A number for each, with a mean of 1.
 
 
 @jax.tree_util.register_dataclass
@@ -41,7 +54,7 @@ class Examples:
 
     Attributes:
         x: Inputs; None when they are streamed from `host`.
-        y: Class indices or float targets.
+        y: Class indices, float targets, or None. Both may be pytrees.
         ids: Each row's place in the whole data set, which its random draws depend on.
         count: The number of rows that are not padding.
         scaling: Applied to `x` as each chunk is loaded.
@@ -50,10 +63,11 @@ class Examples:
         group: The size of the groups that the rows form as they stand.
         whole: Whether each row is at the place of its id.
         epoch: The epoch that the rows were drawn for, if any.
+        weights: A factor on each row's loss, if there are any.
     """
 
-    x: Array | None
-    y: Array
+    x: PyTree
+    y: PyTree
     ids: Array
     count: Array
     scaling: Scaling | None
@@ -63,25 +77,33 @@ class Examples:
     group: int = dataclasses.field(metadata={"static": True}, default=1)
     whole: bool = dataclasses.field(metadata={"static": True}, default=True)
     epoch: Array | None = None
+    weights: Array | None = None
 
     @property
     def specs(self) -> Any:
         rows: Any = SPLIT
         whole: Any = SHARED
-        return dataclasses.replace(self, x=rows, y=rows, ids=rows, count=whole, scaling=whole, epoch=whole)
+        return dataclasses.replace(
+            self, x=rows, y=rows, ids=rows, weights=rows, count=whole, scaling=whole, epoch=whole
+        )
 
     @property
-    def instance(self) -> jax.ShapeDtypeStruct:
-        """The shape and dtype of one input."""
-        rows: Any = self.x if self.host is None else self.host.array
-        return jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
+    def instance(self) -> PyTree:
+        """The shapes and dtypes of one input."""
+        return instance_of(self.x if self.host is None else self.host.array)
 
 
 def distribute(
-    execution: Execution, x: Any, y: Any, scaling: Scaling | None = None, stream: bool = False
+    execution: Execution,
+    x: PyTree,
+    y: PyTree,
+    weights: Any = None,
+    *,
+    scaling: Scaling | None = None,
+    stream: bool = False,
 ) -> Examples:
     """Place host arrays on the devices. A process reads only the rows of its own devices."""
-    total, mesh = len(y), execution.mesh
+    total, mesh = length(x), execution.mesh
     padded = total + -total % mesh.size
 
     def split(array: Any) -> Array:
@@ -98,17 +120,18 @@ def distribute(
     ids[total:] = -1
     count, scaling = replicate(mesh, (np.int32(total), scaling))
     host = HostRows(x) if stream else None
-    return Examples(
-        None if stream else split(x), split(y), split(ids), count, scaling, total, execution, host
-    )
+    x, y, ids, weights = jax.tree.map(split, (None if stream else x, y, ids, weights))
+    return Examples(x, y, ids, count, scaling, total, execution, host, weights=weights)
 
 
-def from_arrays(execution: Execution, x: Array, y: Array) -> Examples:
+def from_arrays(execution: Execution, x: PyTree, y: PyTree, weights: Array | None = None) -> Examples:
     """`distribute` for use inside compiled code."""
-    total, extra = len(y), -len(y) % execution.mesh.size
-    x, y = (jnp.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1), "edge") for a in (x, y))
+    total, extra = length(x), -length(x) % execution.mesh.size
+    x, y, weights = jax.tree.map(
+        lambda a: jnp.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1), "edge"), (x, y, weights)
+    )
     ids = jnp.pad(jnp.arange(total, dtype=jnp.int32), (0, extra), constant_values=-1)
-    return Examples(x, y, ids, jnp.int32(total), None, total, execution)
+    return Examples(x, y, ids, jnp.int32(total), None, total, execution, weights=weights)
 
 
 def rows_of(ids: Array) -> Array:
@@ -145,13 +168,15 @@ def take(data: Examples, places: Array, group: int = 1) -> Examples:
 
     with jax.named_scope("subsample"):
         gather = jax.shard_map(local, mesh=mesh, in_specs=(SPLIT, SHARED), out_specs=SPLIT, check_vma=False)
-        x, y, ids = gather((data.x, data.y, None if data.whole else data.ids), places)
+        x, y, weights, ids = gather((data.x, data.y, data.weights, None if data.whole else data.ids), places)
         ids = places if ids is None else ids
         ids = lax.with_sharding_constraint(
             jnp.where(counted, ids, -1 - rows_of(ids)), NamedSharding(mesh, SHARED)
         )
     count = jnp.sum(ids >= 0, dtype=jnp.int32)
-    return dataclasses.replace(data, x=x, y=y, ids=ids, count=count, group=group, whole=False)
+    return dataclasses.replace(
+        data, x=x, y=y, weights=weights, ids=ids, count=count, group=group, whole=False
+    )
 
 
 def evenly(data: Examples, most: int) -> Examples:

@@ -1,26 +1,32 @@
 """Losses of one instance's outputs z and target y, and their Hessians B by z."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from simplenn_jax.base.instances import Packing
 from simplenn_jax.kernels.eigh import eigh
 
-LossFunction = Callable[[Array, Array], Array]
+LossFunction = Callable[[Any, Any], Array]
 
 
-def _target(z: Array, y: Array, smoothing: float) -> Array:
+def _target(z: Array, y: Array | None, smoothing: float) -> Array:
+    if y is None:
+        return jnp.zeros_like(z)
     if jnp.issubdtype(y.dtype, jnp.integer):
-        return (1 - smoothing) * jax.nn.one_hot(y, z.size, dtype=z.dtype).reshape(
-            z.shape
-        ) + smoothing / z.size
+        classes = z.size // y.size
+        smoothed = (1 - smoothing) * jax.nn.one_hot(y, classes, dtype=z.dtype) + smoothing / classes
+        return (jnp.where(y[..., None] < 0, 0, smoothed) if y.ndim else smoothed).reshape(z.shape)
     return y.astype(z.dtype).reshape(z.shape)
 
 
 class Loss:
     """A convex function. Under a named loss, a class index stands for its one-hot vector."""
+
+    is_squares = False  # Whether it is half the squared norm of some residuals, whose Jacobian is R'.
 
     def value(self, z: Array, y: Array, smoothing: float = 0.0) -> Array:
         raise NotImplementedError
@@ -38,6 +44,8 @@ class Loss:
 class SquaredError(Loss):
     """||z - y||^2."""
 
+    is_squares = True
+
     def value(self, z: Array, y: Array, smoothing: float = 0.0) -> Array:
         return jnp.sum((z - _target(z, y, smoothing)) ** 2)
 
@@ -46,7 +54,7 @@ class SquaredError(Loss):
 
 
 class CrossEntropy(Loss):
-    """-sum(y * log softmax(z)), with a softmax along the last axis."""
+    """-sum(y * log softmax(z)), with a softmax along the last axis. A negative label adds nothing."""
 
     def value(self, z: Array, y: Array, smoothing: float = 0.0) -> Array:
         target = _target(z, y, smoothing)
@@ -61,11 +69,32 @@ class CrossEntropy(Loss):
 
 
 class OwnLoss(Loss):
-    def __init__(self, function: LossFunction) -> None:
+    def __init__(self, function: LossFunction, packing: Packing | None = None) -> None:
         self._function = function
+        self._packing = packing
 
     def value(self, z: Array, y: Array, smoothing: float = 0.0) -> Array:
-        return self._function(z, y)
+        return self._function(self._packing.unpacked(z) if self._packing else z, y)
+
+
+class ByLeaf(Loss):
+    """The sum of a named loss over the arrays of a pytree of outputs. The targets are a pytree like it."""
+
+    def __init__(self, loss: Loss, packing: Packing) -> None:
+        self._loss = loss
+        self._packing = packing
+        self.is_squares = loss.is_squares
+
+    def _pairs(self, z: Array, y: Any) -> list[tuple[Array, Any]]:
+        parts = self._packing.parts(z)
+        return list(zip(parts, [None] * len(parts) if y is None else jax.tree.leaves(y), strict=True))
+
+    def value(self, z: Array, y: Any, smoothing: float = 0.0) -> Array:
+        return jnp.stack([self._loss.value(*pair, smoothing) for pair in self._pairs(z, y)]).sum()
+
+    def hessian_root(self, z: Array, y: Any, signs: Array) -> Array:
+        triples = zip(self._pairs(z, y), self._packing.parts(signs), strict=True)
+        return jnp.concatenate([self._loss.hessian_root(*pair, part).ravel() for pair, part in triples])
 
 
 LOSSES = {"mse": SquaredError(), "cross-entropy": CrossEntropy()}

@@ -47,7 +47,7 @@ def penalty_product(objective: Objective, data: Examples, v: PyTree) -> PyTree:
     return optax.tree.scale(weight_decay(objective, data, v), only_weights(objective, data, v))
 
 
-def predicted(objective: Objective, prepared: PyTree, x: Array) -> Array:
+def predicted(objective: Objective, prepared: PyTree, x: PyTree) -> Array:
     """The outputs in prediction."""
     if not objective.mirror:
         return model_of(objective).scores(prepared, x)

@@ -51,7 +51,7 @@ def mirrored_scores(images: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray
     execution = execution_for(model_of(objective), devices=tuple(jax.local_devices()))
     with jax.enable_x64(False):
         learnt = learn(x, default_scale(x), by_channel=True)
-        data = distribute(execution, x, targets[rows], scaling_of(learnt, np.float32))
+        data = distribute(execution, x, targets[rows], scaling=scaling_of(learnt, np.float32))
         params = seeded_params(0, net, np.float32, x[:_BATCH] / learnt.scale - learnt.mean)
         solver = Adam(_RATE, batch_size=_BATCH)  # It is traced and compiled sooner than fast-newton.
         found = call(

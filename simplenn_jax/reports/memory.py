@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from simplenn_jax.base.errors import check_int
@@ -21,7 +22,7 @@ def report_for(net: Network, config: Config, work: Workload) -> dict[str, Any]:
         plans = candidates(config, net.in_groups(config.learning.group), param_shapes(net, dtype), work)
     plan = best_plan(plans, budget)
     chosen = plan.config.settings()
-    accounting = account(net, chosen["chunk"], dtype, work.dtype)
+    accounting = account(net, chosen["chunk"], dtype, work.instance.dtype)
     return {
         **accounting._asdict(),
         "layers": [row._asdict() for row in accounting.layers],
@@ -39,7 +40,7 @@ def assumed_workload(net: Network, config: Config, instances: int, validated: bo
     """For a report without data."""
     check_int("instances", instances)
     twin = 0 if validated else twin_instances(config, instances)
-    return Workload(instances, net.input_shape, np.dtype(np.uint8), twin=twin)
+    return Workload(instances, jax.ShapeDtypeStruct(net.input_shape, np.uint8), twin=twin)
 
 
 def memory_report(

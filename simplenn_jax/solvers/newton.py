@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,14 +14,14 @@ from simplenn_jax.base.trees import PyTree, dot
 from simplenn_jax.config.solvers import PRODUCTS, NewtonOptions
 from simplenn_jax.curvature import factors, products
 from simplenn_jax.curvature.footprint import Footprint
-from simplenn_jax.objective.examples import Examples, take
+from simplenn_jax.objective.examples import Examples, spread, take
 from simplenn_jax.objective.objective import Objective, is_random
 from simplenn_jax.objective.values import value, value_and_gradient, weight_decay
 from simplenn_jax.solvers.cg import cg
 from simplenn_jax.solvers.damping import adapt_damping
 from simplenn_jax.solvers.line_search import line_search
 from simplenn_jax.solvers.sampling import shuffled, stream
-from simplenn_jax.solvers.solver import Demand, Progress, Solver
+from simplenn_jax.solvers.solver import Demand, Progress, Record, Solver
 from simplenn_jax.solvers.status import Status, first_of
 
 _MAX_FAILURES = 5
@@ -82,10 +83,33 @@ class NewtonCG(NewtonOptions, Solver):
     def step(
         self, objective: Objective, state: NewtonState, data: Examples, key: Array
     ) -> tuple[NewtonState, NewtonInfo]:
+        sample = take(data, self._subsample(data.total, key, state.progress.steps))
+        return self._iterated(objective, state, data, sample, key)
+
+    def on_batch(
+        self, objective: Objective, state: NewtonState, batch: Examples, key: Array, per_epoch: int
+    ) -> tuple[NewtonState, Array]:
+        """The curvature is that of the whole batch, unless `GNsize` is smaller."""
+        f, gradient = value_and_gradient(
+            objective, state.params, batch, stream(key, "noise", state.progress.steps)
+        )
+        sample = spread(batch, self.GNsize or len(batch.ids))
+        new, _ = self._iterated(objective, state._replace(f=f, gradient=gradient), batch, sample, key)
+        diverged = ~jnp.isfinite(f + new.f + dot(new.params, new.params))
+        new = optax.tree.where(diverged, state, new)
+        return new._replace(progress=state.progress.after_step(per_epoch, diverged=diverged)), f
+
+    def passes(self, state: NewtonState, history: Sequence[Record], total: int) -> float:
+        """The first gradient, each line search's trials, and CG's products over the subsample."""
+        share = self.sample_size(total) / total
+        return 1 + sum(record.get("trials", 1) + share * record.get("cg_steps", 0) for record in history)
+
+    def _iterated(
+        self, objective: Objective, state: NewtonState, data: Examples, sample: Examples, key: Array
+    ) -> tuple[NewtonState, NewtonInfo]:
         k = state.progress.steps
         noise, next_noise = stream(key, "noise", k), stream(key, "noise", k + 1)
 
-        sample = take(data, self._subsample(data.total, key, k))
         s, gs, sGs, cg_steps = direction = self._direction(objective, state, sample, key)
         converged = _below_rounding(state, direction)
 

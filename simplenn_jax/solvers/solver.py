@@ -1,5 +1,6 @@
 """What the training loop asks of a solver."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -66,7 +67,8 @@ class Solver(SolverOptions):
     def step(self, objective: Objective, state: Any, data: Examples, key: Array) -> tuple[Any, Any]:
         """One update, and a NamedTuple of scalars for the record. `key` is the same at every step.
 
-        A scalar named `f` is taken for the exact f of `result`, which the loop otherwise computes.
+        A scalar named `f` is taken for the exact f of `result`, which the loop otherwise computes. One named
+        `passes` stands for the method of that name.
         """
         raise NotImplementedError
 
@@ -87,6 +89,10 @@ class Solver(SolverOptions):
     def position(self, state: Any, total: int) -> float:
         """The units done so far with `total` instances, with their fraction."""
         return float(state.progress.iteration)
+
+    def passes(self, state: Any, history: Sequence[Record], total: int) -> float:
+        """How often it has gone through the data, in any kind of pass. `history` ends in this state's record."""
+        return self.position(state, total)
 
     def sample_size(self, total: int) -> int:
         """The instances that it draws from the data at once: its mini-batch or subsample."""

@@ -14,8 +14,11 @@ import numpy as np
 from jax import Array
 
 from simplenn_jax.base.compiling import call
+from simplenn_jax.base.instances import instance_of, length, rows_at, with_floats_as
 from simplenn_jax.base.mapped import blocks
 from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, replaced
+from simplenn_jax.objective.augment import takes_targets
+from simplenn_jax.objective.examples import Instances
 from simplenn_jax.objective.objective import Objective, loss_of, model_of
 from simplenn_jax.solvers import transformations
 from simplenn_jax.solvers.any_optax import Optax
@@ -24,21 +27,23 @@ from simplenn_jax.solvers.solver import Solver
 _PROJECTIONS, _TOLERANCE = 8, 1e-3
 
 
-def describe_arrays(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    digest = hashlib.sha256(repr([(a.shape, a.dtype.str) for a in (x, y)]).encode())
-    for array in (x, y):
+def describe_arrays(instances: Instances) -> dict[str, Any]:
+    arrays = jax.tree.leaves(instances)
+    digest = hashlib.sha256(repr([(array.shape, array.dtype.str) for array in arrays]).encode())
+    for array in arrays:
         for part in blocks(array):
             digest.update(np.ascontiguousarray(array[part]).data)
-    return {"sha256": digest.hexdigest(), "count": len(y), "source": None}
+    return {"sha256": digest.hexdigest(), "count": length(instances), "source": None}
 
 
-def _results(objective: Objective, params: PyTree, x: Array, y: Array) -> dict[str, Array]:
-    model, keys = model_of(objective), jax.random.split(jax.random.key(0), len(x))
-    x, dtype = x.astype(model.input_dtype(x.dtype, dtype_of(params))), dtype_of(params)
+def _results(objective: Objective, params: PyTree, x: PyTree, y: PyTree) -> dict[str, PyTree]:
+    model, augment = model_of(objective), objective.augment
+    keys = jax.random.split(jax.random.key(0), length(x))
+    x = model.as_inputs(x, dtype_of(params))
+    y = with_floats_as(y, dtype_of(params))
     z = model.scores(model.prepare(params), x, keys)
-    targets = y.astype(dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
-    augmented = x if objective.augment is None else jax.vmap(objective.augment)(keys, x)
-    return {"model": z, "loss": jax.vmap(loss_of(objective))(z, targets), "augmentation": augmented}
+    augmented = x if augment is None else jax.vmap(augment)(*(keys, x, y)[: 2 + takes_targets(augment)])
+    return {"model": z, "loss": jax.vmap(loss_of(objective))(z, y), "augmentation": augmented}
 
 
 def _updates(transformation: Any, params: PyTree) -> Array:
@@ -57,23 +62,19 @@ def _updates(transformation: Any, params: PyTree) -> Array:
         return jax.lax.scan(step, transformations.init(transformation, params), weights)[1]
 
 
-def _projected(array: Any) -> list[float]:
-    # RandomState, because NumPy promises that its stream never changes.
-    values, random = (
-        np.nan_to_num(np.ravel(array).astype(float), posinf=0, neginf=0),
-        np.random.RandomState(0),
-    )
+def _projected(tree: PyTree) -> list[float]:
+    values = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)], dtype=float)
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    random = np.random.RandomState(0)  # NumPy promises that its stream never changes.
     return [float(values @ random.normal(size=len(values))) for _ in range(_PROJECTIONS)]
 
 
 def fingerprint(
-    objective: Objective, solver: Solver, params: PyTree, key: Array, x: np.ndarray, y: np.ndarray
+    objective: Objective, solver: Solver, params: PyTree, key: Array, x: PyTree, y: PyTree
 ) -> dict[str, Any]:
     model, leaves, random = model_of(objective), by_path(params), np.random.RandomState(0)
-    rows = np.arange(model.group if model.group > 1 else 8) % len(x)
-    held = model.held(
-        jax.eval_shape(model.prepare, params), jax.ShapeDtypeStruct(x[:1].shape, dtype_of(params))
-    )
+    rows = np.arange(model.group if model.group > 1 else 8) % length(x)
+    held = model.held(jax.eval_shape(model.prepare, params), model.batch_like(params, instance_of(x), 1))
     # Weights that start at zero would hide all that comes before them.
     moved = {
         path: leaf
@@ -81,7 +82,7 @@ def fingerprint(
         else (0.1 * random.normal(size=leaf.shape)).astype(leaf.dtype)
         for path, leaf in leaves.items()
     }
-    results = call(_results, objective, replaced(params, moved), x[rows], y[rows], once=True)
+    results = call(_results, objective, replaced(params, moved), *rows_at((x, y), rows), once=True)
     if isinstance(solver, Optax):
         updates = functools.partial(_updates, solver.transformation)
         results["optax transformation"] = call(updates, replaced(params, moved), once=True)

@@ -74,10 +74,17 @@ def environment() -> dict[str, Any]:
     return {"versions": versions | {"python": platform.python_version()}, "devices": devices}
 
 
+def run_settings(loop: Loop, inputs: Json) -> dict[str, Any]:
+    """As they read back. Those in `inputs` come from an objective that was given in Python."""
+    settings = (
+        loop.config.settings() | {"devices": loop.data.execution.mesh.size} | inputs.get("settings", {})
+    )
+    return json.loads(json.dumps(settings))
+
+
 def describe_run(loop: Loop, inputs: Json) -> dict[str, Any]:
     """The content of config.json, as it reads back. `inputs` describes the data and the network."""
     record = {
-        "settings": {},
         "counts_waiting": loop.config.counts_waiting,
         "times_horizon": loop.config.times_horizon,
         "backend": loop.data.execution.backend._replace(bfloat16=loop.objective.bfloat16)._asdict(),
@@ -85,10 +92,8 @@ def describe_run(loop: Loop, inputs: Json) -> dict[str, Any]:
         "revised": [],
         **environment(),
         **inputs,
+        "settings": run_settings(loop, inputs),
     }
-    record["settings"] = (
-        loop.config.settings() | {"devices": loop.data.execution.mesh.size} | record["settings"]
-    )
     return json.loads(json.dumps(record))
 
 

@@ -18,11 +18,11 @@ from simplenn_jax.config.config import Config
 from simplenn_jax.kernels.compiled import kernels_for, why_missing
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.augment import Augment
-from simplenn_jax.objective.examples import Scaling, distribute
+from simplenn_jax.objective.examples import Instances, Scaling, distribute
 from simplenn_jax.objective.execution import execution_for, replicate
 from simplenn_jax.objective.objective import Objective, model_of
 from simplenn_jax.tasks.task import Task
-from simplenn_jax.training.evaluation import Evaluation
+from simplenn_jax.training.evaluation import Evaluation, Metrics
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.plan import Plan
 
@@ -69,9 +69,10 @@ def build_loop(
     objective: Objective,
     task: Task,
     start: tuple[PyTree, Array],
-    training: Arrays,
-    validation: Arrays | None = None,
+    training: Arrays | Instances,
+    validation: Arrays | Instances | None = None,
     scaling: Scaling | None = None,
+    metrics: Metrics | None = None,
 ) -> Loop:
     """Place checked arrays on the devices. `start` has the first weights and the key."""
     make_room()
@@ -79,10 +80,10 @@ def build_loop(
     backend = current_backend()._replace(fast_math=hardware.fast_math, low_memory=hardware.low_memory)
     backend = backend._replace(kernels=kernels_for(hardware.kernels))
     execution = execution_for(model_of(objective), hardware.chunk, hardware.devices, backend)
-    data = distribute(execution, *training, scaling, hardware.stream)
-    val = validation and distribute(execution, *validation, scaling, hardware.stream)
+    data = distribute(execution, *training, scaling=scaling, stream=hardware.stream)
+    val = validation and distribute(execution, *validation, scaling=scaling, stream=hardware.stream)
     objective = dataclasses.replace(objective, anchor=replicate(execution.mesh, objective.anchor))
-    evaluation = Evaluation(task, objective, data, val, hardware.f_sample)
+    evaluation = Evaluation(task, objective, data, val, hardware.f_sample, metrics)
 
     params, key = start
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)

@@ -3,19 +3,26 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from simplenn_jax.base.compiling import call
+from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.instances import batch_of
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.objective.examples import Examples, evenly
 from simplenn_jax.objective.objective import Objective, for_inputs
 from simplenn_jax.objective.values import Score, penalty, score
 from simplenn_jax.tasks.task import Merit, Task
 from simplenn_jax.training.hosts import on_host
+
+# From some weights to numbers by name.
+Metrics = Callable[[PyTree], Mapping[str, Any]]
 
 
 class Scores(NamedTuple):
@@ -42,6 +49,7 @@ class Evaluation:
     data: Examples
     val: Examples | None
     f_sample: int | None
+    metrics: Metrics | None = None
 
     def _scores(self, objective: Objective, params: PyTree, data: Examples) -> Scores:
         decide = jax.tree_util.Partial(self.task.decisions)
@@ -66,7 +74,7 @@ class Evaluation:
         assert self.val is not None
         objective, instance = self.objective, self.val.instance
         if instance != self.data.instance:  # A function may take inputs of another shape.
-            objective = for_inputs(objective, params, instance.update(shape=(1, *instance.shape)))
+            objective = for_inputs(objective, params, batch_of(instance, 1))
         return self._scores(objective, params, self.val)
 
     def validated(self, params: PyTree) -> tuple[dict[str, Any], Merit | None]:
@@ -82,3 +90,17 @@ class Evaluation:
         if merit is None:
             return figures | {"val_loss": found.loss}, Merit(-found.loss, found.loss_error)
         return figures, merit
+
+    def measured(self, params: PyTree, record: Mapping[str, Any]) -> dict[str, float | None]:
+        """The user's metrics, to go into `record`. JSON has no NaN, so None stands for what is not finite."""
+        found = {} if self.metrics is None else self.metrics(jax.tree.map(jnp.asarray, params))
+        if not isinstance(found, Mapping):
+            raise InputError(f"metrics must give a dict of numbers, not {type(found).__name__}")
+        for name, value in found.items():
+            if not isinstance(name, str) or name in record:
+                raise InputError(
+                    f"a metric cannot be named {name!r}; records hold {', '.join(record)} already"
+                )
+            if np.shape(value) or np.asarray(value).dtype.kind not in "biuf":
+                raise InputError(f"the metric {name} must be one number, not {value!r:.60}")
+        return {name: float(value) if np.isfinite(value) else None for name, value in found.items()}

@@ -165,6 +165,9 @@ class Loop:
             "steps": now.steps,
             "params_crc32": zlib.crc32(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(weights))),
         }
+        if "passes" not in record:
+            record["passes"] = self.solver.passes(now.state, (*logbook.history, record), self.data.total)
+        record |= self.evaluation.measured(weights, record)
         logbook = logbook.with_record(
             record, weights, f if is_exact else None, merit, self.config.limits.keep
         )

@@ -1,14 +1,14 @@
 """The predicted peak memory of a run: of the whole process on CPU, and of one device elsewhere."""
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import numpy as np
 
 from simplenn_jax.base import emitters
+from simplenn_jax.base.instances import instance_of, length
 from simplenn_jax.base.machine import usable_cores
 from simplenn_jax.base.mapped import is_mapped
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.solvers.solver import Solver
 
@@ -27,20 +27,28 @@ _PER_MATRIX = 2400
 
 
 class Workload(NamedTuple):
-    """The data: counts of training, validation and test instances, and one instance's shape and dtype."""
+    """The data: counts of training, validation and test instances, and the shapes and dtypes of one."""
 
     instances: int
-    shape: tuple[int, ...]
-    dtype: Any
+    instance: PyTree  # Its input.
     held_out: int = 0
     tested: int = 0
     mapped: bool = False  # Whether the inputs are on disk, from where they can be streamed.
     twin: int = 0  # The instances that a second run may train on, while the first is still held.
     other_bytes: int = 0  # What programs that are no part of the loop leave in this process.
+    target: PyTree = None  # Unless it is as small as a label.
 
     @staticmethod
-    def of(x: np.ndarray, val: np.ndarray | None = None) -> "Workload":
-        return Workload(len(x), x.shape[1:], x.dtype, 0 if val is None else len(val), mapped=is_mapped(x))
+    def of(x: PyTree, val: PyTree = None, y: PyTree = None) -> "Workload":
+        held_out = 0 if val is None else length(val)
+        mapped = all(map(is_mapped, jax.tree.leaves(x)))
+        return Workload(length(x), instance_of(x), held_out, mapped=mapped, target=instance_of(y))
+
+
+def _bytes_on_device(instance: PyTree) -> int:
+    return sum(
+        leaf.size * jax.dtypes.canonicalize_dtype(leaf.dtype).itemsize for leaf in jax.tree.leaves(instance)
+    )
 
 
 class Peak(NamedTuple):
@@ -72,7 +80,7 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
     # CPU devices share their process's memory.
     here = max(1, devices // jax.process_count()) if cpu else 1
     demand, gathered = solver.demand(model, work.instances), solver.sample_size(work.instances)
-    row = math.prod(work.shape) * jax.dtypes.canonicalize_dtype(np.dtype(work.dtype)).itemsize
+    row = _bytes_on_device(work.instance)
 
     held = work.instances + work.held_out
     if cpu:
@@ -80,6 +88,7 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
     else:
         data = 0 if stream else row * held // devices
     data += here * (0 if stream else 2 * row * gathered) + 16 * work.instances
+    data += _bytes_on_device(work.target) * held * here // devices
 
     sample = -(-gathered // devices)
     size, small = min(chunk, -(-work.instances // devices) if demand.whole else sample), min(chunk, sample)

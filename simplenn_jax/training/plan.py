@@ -88,7 +88,7 @@ def _plan(config: Config, costs: Footprint, work: Workload, devices: int) -> Pla
 def candidates(config: Config, model: Predictor, params: PyTree, work: Workload) -> list[Plan]:
     """`params` may be abstract, so that nothing is allocated before it is known to fit."""
     with compiling(), multiplying(config.hardware.bfloat16):
-        costs = footprint(model, params, jax.ShapeDtypeStruct(work.shape, work.dtype))
+        costs = footprint(model, params, work.instance)
     given = config.hardware.chunk
     mesh, best, _ = execution_for(model, given, config.hardware.devices)
     chunks = [best >> halvings for halvings in range(1 if given else best.bit_length())]

@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     last: Snapshot
     compile_seconds: float = 0.0
     doubt: str | None = None
+    start: Record | None = None  # Like a record, for the first weights. Its f is from a sample.
 
     def doubting(self, doubt: str | None) -> "Outcome":
         """Only the first doubt is said, because the others follow from it."""
@@ -83,6 +84,15 @@ def _doubt(loop: Loop, first: Scores, last: Scores, steps: int) -> str | None:
     return f"{guessing}: {cause}, or let `simplenn auto` choose"
 
 
+def _start_record(loop: Loop, params: PyTree, f: float) -> Record:
+    figures, _ = loop.evaluation.validated(params)
+    record = {"iteration": 0, "f": f, "seconds": loop.seconds, "steps": 0, "passes": 0.0, **figures}
+    record = {
+        name: value if value is None or math.isfinite(value) else None for name, value in record.items()
+    }
+    return record | loop.evaluation.measured(jax.device_get(params), record)
+
+
 def judged(loop: Loop, last: Snapshot) -> Outcome:
     """With the f of its best weights. The status changes only if f grew tenfold."""
     evaluation, logbook = loop.evaluation, last.logbook
@@ -94,9 +104,11 @@ def judged(loop: Loop, last: Snapshot) -> Outcome:
         return outcome.doubting("the time ran out before the first step, so raise the limit (--time_max)")
     if not logbook.history or last.status.failed:
         return outcome
-    first = evaluation.on_training(loop.completed(loop.replicated(loop.params))[0], _JUDGED)
+    initial, _ = loop.completed(loop.replicated(loop.params))
+    first = evaluation.on_training(initial, _JUDGED)
+    outcome = outcome._replace(start=_start_record(loop, initial, first.f))
     if logbook.history[-1]["f"] > _DIVERGENCE * first.f > 0:
-        return Outcome(loop, last._replace(status=Status.DIVERGED))
+        return outcome._replace(last=last._replace(status=Status.DIVERGED))
     outcome = outcome.doubting(_doubt(loop, first, evaluation.on_training(best, _JUDGED), last.steps))
     if outcome.doubt or evaluation.val is None:
         return outcome

@@ -174,7 +174,7 @@ def test_data_larger_than_an_accelerator_is_streamed(monkeypatch):
     monkeypatch.setattr(plan, "free_budget", lambda: 2**31)
 
     def streams(count):
-        work = Workload(count, (6, 6, 1), np.uint8)
+        work = Workload(count, jax.ShapeDtypeStruct((6, 6, 1), np.uint8))
         config = configured({"solver": "adam", "devices": 1})
         return plan.planned(config, TINY, param_shapes(TINY), work).config.hardware.stream
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from simplenn_jax.base.instances import Packing, length
 from simplenn_jax.base.trees import PyTree, Shape, by_path, count, dtype_of, replaced
 from simplenn_jax.models.discovery.graph import Node, Value, evaluate
 from simplenn_jax.models.discovery.matching import Use, with_uses, with_visit
@@ -106,7 +107,7 @@ class Discovered(Predictor):
         ]
         products = [node for node in graphs[0].nodes if node.kind in ("dot_general", "conv_general_dilated")]
         # Each product's output is followed by about one and a half arrays of its size.
-        self._activations = graphs[0].x.size + 5 * sum(node.outputs[0].size for node in products) // 2
+        self._activations = count(graphs[0].x) + 5 * sum(node.outputs[0].size for node in products) // 2
         self._weights = count(list(graphs[0].leaves.values()))
 
     def _matched(self, graph: Graph, pools: bool) -> Graph:
@@ -123,14 +124,14 @@ class Discovered(Predictor):
     def _run(
         self,
         leaves: dict[str, Array],
-        x: Array,
+        x: PyTree,
         keys: Array | None,
         visit: Visit,
         state: Sequence[str] | None,
     ) -> list[Array]:
         """The outputs; or the new values of `state`, for each unit."""
         graph = self._program(keys is not None and self._findings.differs)
-        found, counts, unit = _found(graph), collections.Counter(), graph.x.shape[0]
+        found, counts, unit = _found(graph), collections.Counter(), graph.unit
 
         def runnable(node: Node) -> Node:
             if node.kind != "use":
@@ -148,24 +149,29 @@ class Discovered(Predictor):
             value: lax.stop_gradient(leaves[path]) if path in self._findings.state else leaves[path]
             for path, value in graph.leaves.items()
         }
-        given[graph.x] = x.reshape(-1, *graph.x.shape)
-        given[graph.key] = keys[::unit] if keys is not None else jnp.broadcast_to(jax.random.key(0), len(x))
+        for value, array in zip(graph.x, jax.tree.leaves(x), strict=True):
+            given[value] = array.reshape(-1, *value.shape)
+        given[graph.key] = (
+            keys[::unit] if keys is not None else jnp.broadcast_to(jax.random.key(0), length(x))
+        )
         wanted = [graph.z] if state is None else [graph.updates[path] for path in state]
         nodes = graph.for_outputs if state is None else graph.nodes
         with jax.named_scope("feedforward"):
             results = evaluate(list(map(runnable, nodes)), given, wanted)
-        return [jnp.broadcast_to(r, (len(x) // unit, *v.shape)) for r, v in zip(results, wanted, strict=True)]
+        return [
+            jnp.broadcast_to(r, (length(x) // unit, *v.shape)) for r, v in zip(results, wanted, strict=True)
+        ]
 
-    def __call__(self, params: PyTree, x: Array) -> Array:
+    def __call__(self, params: PyTree, x: PyTree) -> Array:
         return self.scores(self.prepare(params), x)
 
     def scores(
-        self, prepared: PyTree, x: Array, keys: Array | None = None, visit: Visit = just_apply
+        self, prepared: PyTree, x: PyTree, keys: Array | None = None, visit: Visit = just_apply
     ) -> Array:
         (z,) = self._run(by_path(prepared), x, keys, visit, None)
-        return z.reshape(len(x), *self._findings.output_shape).astype(dtype_of(prepared))
+        return z.reshape(length(x), *self._findings.output_shape).astype(dtype_of(prepared))
 
-    def statistics(self, prepared: PyTree, x: Array, keys: Array | None) -> dict[str, Array]:
+    def statistics(self, prepared: PyTree, x: PyTree, keys: Array | None) -> dict[str, Array]:
         """A library gives m old + (1 - m) value. Two different olds tell m, and so the value."""
         leaves = by_path(prepared)
 
@@ -198,6 +204,10 @@ class Discovered(Predictor):
 
     def chunk_size(self, cpu: bool) -> int:
         return fitting_chunk(self._activations, self._weights, cpu)
+
+    @property
+    def packing(self) -> Packing | None:
+        return self._findings.source.packing
 
     @property
     def is_random(self) -> bool:

@@ -246,7 +246,7 @@ def with_uses(graph: Graph, weights: Collection[Value], pools: bool) -> Graph:
     nodes = _scales_last(graph.nodes, graph.results, views)
     readers, uses = sole_readers(nodes, graph.results), {}
     for node in nodes:
-        if node.outputs[0] not in uses and (use := _matched(node, views, graph.x.shape[0])):
+        if node.outputs[0] not in uses and (use := _matched(node, views, graph.unit)):
             use = _extended(use, readers, views if set(use.weights) <= {None, *weights} else {}, pools)
             uses[use.y] = Node("use", (use.x, *filter(None, use.weights)), (use.y,), _unnamed, {"use": use})
     return graph._replace(nodes=needed([uses.get(node.outputs[0], node) for node in nodes], graph.results))

@@ -25,10 +25,15 @@ _ALONG = {"rev": "dimensions", "sort": "dimension"} | dict.fromkeys(
 class Graph(NamedTuple):
     nodes: list[Node]
     leaves: dict[str, Value]  # Of `params`, by key path.
-    x: Value
+    x: list[Value]  # The leaves of the inputs.
     key: Value
     z: Value
     updates: dict[str, Value]  # The state that it changes, by key path.
+
+    @property
+    def unit(self) -> int:
+        """The instances that it was traced for."""
+        return self.x[0].shape[0]
 
     @property
     def results(self) -> list[Value]:
@@ -39,23 +44,21 @@ class Graph(NamedTuple):
         return needed(self.nodes, [self.z])
 
 
-def trace(
-    forward: Forward, params: PyTree, x: jax.ShapeDtypeStruct, plain_rules: Collection[str] = ()
-) -> Graph:
+def trace(forward: Forward, params: PyTree, x: PyTree, plain_rules: Collection[str] = ()) -> Graph:
     """A `custom_jvp` function stays whole, unless `plain_rules` names it."""
     key = jax.eval_shape(lambda: jax.random.key(0))
     # Within our loop over devices, types would name its mesh, and Equinox's state refuses that change.
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
         jaxpr, (_, state) = jax.make_jaxpr(forward, return_shape=True)(params, x, key)
     leaves = {path: Value(leaf.shape, leaf.dtype, False) for path, leaf in by_path(params).items()}
-    inputs, nodes = [Value(a.shape, a.dtype, True) for a in (x, key)], []
+    inputs, nodes = [Value(a.shape, a.dtype, True) for a in jax.tree.leaves((x, key))], []
     z, *new = flatten(jaxpr, [*leaves.values(), *inputs], nodes, lambda call: rule_name(call) in plain_rules)
     updates = {
         path: value
         for path, value in zip(by_path(state), new, strict=True)
         if path in leaves and value is not leaves[path]
     }
-    return Graph(needed(nodes, [z, *updates.values()]), leaves, inputs[0], inputs[1], z, updates)
+    return Graph(needed(nodes, [z, *updates.values()]), leaves, inputs[:-1], inputs[-1], z, updates)
 
 
 def _within(equation: Any) -> Iterator[JaxprEqn]:
@@ -147,7 +150,7 @@ def compute_alike(first: Graph, second: Graph) -> bool:
     return one == other
 
 
-def lacks_forward_mode(forward: Forward, graph: Graph, params: PyTree, x: jax.ShapeDtypeStruct) -> bool:
+def lacks_forward_mode(forward: Forward, graph: Graph, params: PyTree, x: PyTree) -> bool:
     """Whether a `custom_vjp` function stands between the weights and the outputs."""
     if not any("custom_vjp" in equation.primitive.name for equation in operations(graph)):
         return False

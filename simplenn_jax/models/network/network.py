@@ -14,6 +14,7 @@ from jax import Array
 from simplenn_jax.base.backend import fixed_numerics
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.errors import InputError, check_int
+from simplenn_jax.base.instances import is_array, shapes_text
 from simplenn_jax.base.trees import by_path, count, dtype_of, paths_among, with_sources
 from simplenn_jax.models.constants import constants_of
 from simplenn_jax.models.network.balance import balanced
@@ -110,9 +111,9 @@ class Network(Predictor):
         return self if self.group in (1, size) else dataclasses.replace(self, _group=size)
 
     def output_shape(self, params: PyTree, x: Any) -> Shape:
-        if tuple(x.shape[1:]) != self.input_shape:
+        if not is_array(x) or tuple(x.shape[1:]) != self.input_shape:
             wanted = ", ".join(map(str, self.input_shape))
-            raise InputError(f"the network takes NHWC images of shape (n, {wanted}), not {tuple(x.shape)}")
+            raise InputError(f"the network takes NHWC images of shape (n, {wanted}), not {shapes_text(x)}")
         wanted, given = ([leaf.shape for leaf in jax.tree.leaves(p)] for p in (param_shapes(self), params))
         if not wanted:
             raise InputError("the network has no weights; add a conv or dense layer")

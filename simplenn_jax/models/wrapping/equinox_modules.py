@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.instances import length
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.models.wrapping.wrapped import Adapter, completed, real_part
 
@@ -68,7 +69,7 @@ def adapt_equinox(module: Any, state: Any) -> Adapter:
             given = keywords | ({"key": key} if keyed else {})
             return (model(x, **given), None) if old is None else model(x, old, **given)
 
-        keys = jax.random.split(jax.random.key(0) if key is None else key, len(x))
+        keys = jax.random.split(jax.random.key(0) if key is None else key, length(x))
         z, new = jax.vmap(one, out_axes=(0, None), axis_name=axis)(x, keys)
         return z, None if key is None else {"state": new}
 

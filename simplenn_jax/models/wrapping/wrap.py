@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.instances import packed
 from simplenn_jax.base.trees import PyTree, dtype_of
 from simplenn_jax.models.wrapping.wrapped import Wrapped
 
@@ -52,7 +53,8 @@ def wrap(module: Any, variables: Any = None, train_flag: str | None = None) -> t
         return run(params, x, None, keywords(False))[0]
 
     def train(params: PyTree, x: Array, key: Array) -> tuple[Array, PyTree]:
-        return run(params, x, key, keywords(True))
+        z, state = run(params, x, key, keywords(True))
+        return packed(z), state
 
     # Flax keeps its statistics in float32, whatever the weights are.
     params = jax.tree.map(jnp.asarray, params)

@@ -10,7 +10,7 @@ from simplenn_jax.runs.request import Request
 from simplenn_jax.runs.stages.resolve import Problem
 from simplenn_jax.store import checkpoint, files
 from simplenn_jax.store.curves import draw_run
-from simplenn_jax.store.record import describe_run
+from simplenn_jax.store.record import describe_run, run_settings
 from simplenn_jax.store.storage import pack, write_atomically, write_json
 from simplenn_jax.trained.model import Model, params_sha256
 from simplenn_jax.training.interrupts import Interrupts
@@ -18,6 +18,9 @@ from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.verdict import Outcome
 from simplenn_jax.training.watchers import Watcher
+
+# A checkpoint holds the whole history. Beyond so many records, one is written at most this often.
+_EVERY_RECORD, _CHECKPOINT_SECONDS = 100, 2.0
 
 
 class Keeper(Watcher):
@@ -33,6 +36,7 @@ class Keeper(Watcher):
         self._revised = revised
         self._saved: PyTree = None
         self._next_save = 0.0
+        self._next_checkpoint = 0.0
 
     def _record(self, loop: Loop) -> dict[str, Any]:
         return describe_run(loop, self.problem.description) | {"revised": self._revised}
@@ -61,6 +65,9 @@ class Keeper(Watcher):
         self.latest = now
         if now.record is None or self._folder is None:
             return
+        if len(now.logbook.history) > _EVERY_RECORD and time.perf_counter() < self._next_checkpoint:
+            return
+        self._next_checkpoint = time.perf_counter() + _CHECKPOINT_SECONDS
         # The checkpoint holds the history and the best weights too, so the other files can follow it.
         self.save_checkpoint(now)
         files.write_metrics(self._folder, now.logbook.history)
@@ -89,7 +96,8 @@ class Keeper(Watcher):
             "steps": outcome.last.steps,
             "params_sha256": params_sha256(params),
             "warnings": [outcome.doubt] if outcome.doubt else [],
-            "settings": self._record(outcome.loop)["settings"],
+            "start": outcome.start,
+            "settings": run_settings(outcome.loop, self.problem.description),
         }
 
     def conclude(self, outcome: Outcome, model: Model | None = None) -> None:

@@ -60,7 +60,7 @@ def workload_of(config: Config, inputs: Inputs, net: Network, depth: int) -> Wor
     if depth:
         dtype = np.dtype(config.hardware.dtype)
         mapped = count * math.prod(net.input_shape) * dtype.itemsize > MOST_IN_MEMORY
-        work = work._replace(shape=net.input_shape, dtype=dtype, mapped=mapped)
+        work = work._replace(instance=jax.ShapeDtypeStruct(net.input_shape, dtype), mapped=mapped)
     tested = 0 if test is None or depth or is_mapped(test.images) else len(test)
     other_bytes = _TRIALS_BYTES * config.counts_waiting
     return work._replace(
