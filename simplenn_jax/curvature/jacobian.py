@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from simplenn_jax.base.instances import rows_at
+from simplenn_jax.base.instances import length, rows_at
 from simplenn_jax.base.trees import PyTree, by_path, replaced
 from simplenn_jax.models.protocol import Piece, Predictor
 from simplenn_jax.models.sites import anatomy
@@ -62,33 +62,33 @@ def _for_units(function: Callable[[Array], Array], size: int, dtype: np.dtype) -
     return lax.map(one, jnp.arange(size, dtype=jnp.int32), batch_size=_AT_ONCE)
 
 
-def _part_jacobian(
-    model: Predictor, piece: Piece, params: PyTree, axes: Coordinates
-) -> Callable[[PyTree], Array]:
-    """By rows or by columns, whichever are fewer."""
-    leaves = by_path(params)
-    weights, point = {path: leaves[path] for path in axes.paths}, axes.vector(params)
+def _piece_jacobian(model: Predictor, piece: Piece, params: PyTree, axes: Coordinates, scale: Array) -> Array:
+    """Each part's, by rows or by columns, whichever are fewer."""
+    leaves, point = by_path(params), axes.vector(params)
+    weights = {path: leaves[path] for path in axes.paths}
     outputs = jax.eval_shape(piece.outputs, params, rows_at(piece.parts, 0)).size
+    scales = jnp.repeat(scale, length(piece.parts) * outputs // len(scale)).reshape(-1, outputs)
 
-    def by_rows(part: PyTree) -> Array:
+    def by_rows(part: PyTree, scale: Array) -> Array:
         _, pull = jax.vjp(lambda weights: piece.outputs(replaced(params, weights), part), weights)
-        return _for_units(lambda unit: axes.vector(pull(unit)[0]), outputs, point.dtype)
+        return _for_units(lambda unit: axes.vector(pull(scale * unit)[0]), outputs, point.dtype)
 
-    def by_columns(part: PyTree) -> Array:
-        _, push = jax.linearize(lambda point: piece.outputs(axes.into(params, point), part), point)
+    def by_columns(part: PyTree, scale: Array) -> Array:
+        _, push = jax.linearize(lambda point: scale * piece.outputs(axes.into(params, point), part), point)
         return _for_units(push, len(point), point.dtype).T
 
-    return by_columns if len(point) < outputs and model.has_forward_mode else by_rows
+    one = by_columns if len(point) < outputs and model.has_forward_mode else by_rows
+    return jax.vmap(one)(piece.parts, scales).reshape(len(scale), -1, len(point))
 
 
-def jacobian(model: Predictor, params: PyTree, axes: Coordinates, x: PyTree, keys: Array | None) -> Array:
-    """J of a batch, as (instances, outputs, weights)."""
-    count, blocks = len(jax.tree.leaves(x)[0]), []
+def jacobian(
+    model: Predictor, params: PyTree, axes: Coordinates, x: PyTree, keys: Array | None, scale: Array
+) -> Array:
+    """J of a batch, as (instances, outputs, weights), times each instance's `scale`."""
     with jax.named_scope("Jacobian"):
-        for piece in model.pieces(x, keys):
-            block = jax.vmap(_part_jacobian(model, piece, params, axes))(piece.parts)
-            blocks.append(block.reshape(count, -1, block.shape[-1]))
-        return jnp.concatenate(blocks, 1)
+        return jnp.concatenate(
+            [_piece_jacobian(model, piece, params, axes, scale) for piece in model.pieces(x, keys)], 1
+        )
 
 
 def times_root(objective: Objective, z: Array, chunk: Chunk, u: Array) -> Array:
@@ -108,8 +108,12 @@ def times_root_transposed(objective: Objective, z: Array, chunk: Chunk, v: Array
 
 def rows_of_chunk(objective: Objective, params: PyTree, axes: Coordinates, chunk: Chunk) -> Array:
     """A, as (instances times outputs, weights)."""
-    model = model_of(objective)
-    z = model.scores(model.prepare(params), chunk.x, chunk.keys)
-    columns = jacobian(model, params, axes, chunk.x, chunk.keys)
-    rows = jax.vmap(functools.partial(times_root_transposed, objective, z, chunk), 2, 2)(columns)
+    model, ones = model_of(objective), jnp.ones_like(chunk.weight)
+    if plain_loss(objective).is_squares:  # R is a number, which the backward pass takes along for nothing.
+        classes = jax.vmap(lambda y, one: class_weight(objective, y, one.dtype))(chunk.y, ones)
+        rows = jacobian(model, params, axes, chunk.x, chunk.keys, jnp.sqrt(2 * classes * chunk.weight))
+    else:
+        z = model.scores(model.prepare(params), chunk.x, chunk.keys)
+        columns = jacobian(model, params, axes, chunk.x, chunk.keys, ones)
+        rows = jax.vmap(functools.partial(times_root_transposed, objective, z, chunk), 2, 2)(columns)
     return rows.reshape(-1, rows.shape[-1])

@@ -1,8 +1,7 @@
 """Symmetric matrices, of which only the entries on and above the diagonal are kept up to date."""
 
-import ctypes
-import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -30,54 +29,36 @@ def _products_like(left: Any, right: Any) -> list[Any]:
     return [left.update(shape=(left.shape[0], right.shape[0]))]
 
 
-_add_gram = compiled.handler("add_gram", _plain_gram, lambda total, _: [total], in_place=True)
-_row_products = compiled.handler("row_products", lambda left, right: [left @ right.T], _products_like)
+def _plain_cholesky(matrix: Array, shifts: Array) -> list[Array]:
+    return [lax.linalg.cholesky(matrix.T + jnp.diag(shifts), symmetrize_input=False).T]
 
 
-@functools.cache
-def _connect_blas() -> None:
-    from scipy.linalg import cython_blas  # pyright: ignore[reportAttributeAccessIssue]
-
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
+def _kernel(
+    name: str, plain: Callable[..., list[Array]], like: Callable[..., list[Any]], **options: Any
+) -> Callable[[Array, Array], Array]:
+    primitive = compiled.handler(
+        name, lambda *arrays, **_: plain(*arrays), lambda *arrays, **_: like(*arrays), **options
     )
-    capsules = [cython_blas.__pyx_capi__[name] for name in ("ssyrk", "sgemm", "dsyrk", "dgemm")]
-    library: Any = compiled.library()
-    library.simplenn_use_blas(*(ctypes.c_void_p(address_of(each, name_of(each))) for each in capsules))
+
+    def run(first: Array, second: Array) -> Array:
+        instructions = compiled.instructions(jnp.float32)  # These kernels take float64 too.
+        with jax.named_scope(name):
+            if instructions == compiled.NONE:
+                return plain(first, second)[0]
+            return primitive.bind(first, second, instructions=instructions)[0]
+
+    return run
 
 
-def _takes_blas() -> bool:
-    if compiled.instructions(jnp.float32) == compiled.NONE:
-        return False
-    _connect_blas()
-    return True
-
-
-def add_gram(total: Array, rows: Array) -> Array:
-    """total + rows' rows."""
-    with jax.named_scope("symmetric_product"):
-        return (_add_gram.bind if _takes_blas() else _plain_gram)(total, rows)[0]
-
-
-def row_products(left: Array, right: Array) -> Array:
-    """left right'."""
-    with jax.named_scope("symmetric_product"):
-        return _row_products.bind(left, right)[0] if _takes_blas() else left @ right.T
+# (total, rows) -> total + rows' rows
+add_gram = _kernel("add_gram", _plain_gram, lambda total, _: [total], in_place=True)
+# (left, right) -> left right'
+row_products = _kernel("row_products", lambda left, right: [left @ right.T], _products_like)
+# (matrix, shifts) -> the upper triangular U with U'U = matrix + diag(shifts), or with a NaN if there is none
+cholesky = _kernel("cholesky", _plain_cholesky, lambda matrix, _: [matrix])
+# (U, b) -> (U'U)^-1 b, for a vector b
+solved = _kernel("solve", lambda u, b: [jax.scipy.linalg.cho_solve((u.T, True), b)], lambda _, b: [b])
 
 
 def filled(matrix: Array) -> Array:
     return jnp.triu(matrix) + jnp.triu(matrix, 1).T
-
-
-def cholesky(matrix: Array, shifts: Array) -> Array:
-    """The lower factor of matrix + diag(shifts); NaN if that is not positive definite."""
-    with jax.named_scope("factorisation"):
-        shifted = matrix + jnp.diag(jnp.broadcast_to(shifts, len(matrix)))
-        # LAPACK reads columns, so this transposition moves nothing.
-        return lax.linalg.cholesky(shifted.T, symmetrize_input=False)
-
-
-def solved(factor: Array, right: Array) -> Array:
-    with jax.named_scope("solve"):
-        return jax.scipy.linalg.cho_solve((factor, True), right)

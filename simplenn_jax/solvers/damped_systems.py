@@ -30,11 +30,10 @@ from simplenn_jax.objective.values import (
     value_and_gradient,
     weight_decay,
 )
+from simplenn_jax.solvers.geodesic import Bend
 
 # From the diagonal of G, if it is known yet, to the diagonal of D^2.
 Metric = Callable[[Array | None], Array]
-# A step, and the step that corrects it: `bend(step)` also gives f after the first.
-Bend = Callable[[Array], tuple[Array, Array]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +119,8 @@ class AmongWeights(System):
 
     def solve(self, damping: Array) -> tuple[Array, Bend]:
         point, basis = self._point, self._basis
-        factor = cholesky(self.matrix, point.decay + damping * (self.metric if basis is None else 1))
+        metric = self.metric if basis is None else jnp.ones_like(basis[0])
+        factor = cholesky(self.matrix, point.decay + damping * metric)
 
         def against(slope: Array) -> Array:
             if basis is None:
@@ -176,7 +176,7 @@ class AmongResiduals(System):
 
     def solve(self, damping: Array) -> tuple[Array, Bend]:
         point, shift = self._point, self._point.decay + damping
-        factor = cholesky(self.matrix, shift)
+        factor = cholesky(self.matrix, jnp.full(len(self.matrix), shift))
         everywhere = NamedSharding(point.data.execution.mesh, SHARED)
 
         def pulled_back(chunk: Chunk, z: Array, _: PyTree, pull: PyTree) -> tuple[PyTree, None]:

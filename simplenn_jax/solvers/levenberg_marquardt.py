@@ -17,14 +17,14 @@ from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.jacobian import Coordinates
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, is_random, model_of
-from simplenn_jax.solvers.damped_systems import AmongResiduals, AmongWeights, Bend, Point, System
+from simplenn_jax.solvers.damped_systems import AmongResiduals, AmongWeights, Point, System
+from simplenn_jax.solvers.geodesic import Trial, accelerated
 from simplenn_jax.solvers.sampling import stream
 from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, code, first_of
 
 # docs/least-squares.md gives the reason for each of these.
 _DROP, _BOOST, _PLUNGE = 1 / 2, 2.0, 1e-2
-_MOST_BEND, _MOST_TRIALS, _GAIN = 0.5, 4, 0.1
 _FEW_WEIGHTS, _LEEWAY = 32, 100.0
 _ROUNDING = 4.0
 _FIRST = 0.1
@@ -53,17 +53,12 @@ class LevenbergMarquardtInfo(NamedTuple):
     passes: Array
 
 
-class _Trial(NamedTuple):
-    step: Array
-    f: Array
-    count: Array  # The trials that it took.
-
-
 class _Search(NamedTuple):
     """For a damping whose step lowers f."""
 
     damping: Array  # The next to try; or the last, once it has ended.
-    best: _Trial
+    best: Trial
+    trials: Array
     predicted: Array  # The decrease.
     attempts: Array
     has_risen: Array  # Whether the damping has been too light.
@@ -84,32 +79,6 @@ def metric_for(curvatures: Array, decay: Array) -> Array:
     return jnp.where(decay > 0, 1, usual * relative / jnp.clip(relative, 1 / leeway, leeway))
 
 
-def accelerated(velocity: Array, bend: Bend, metric: Array, f: Array, predicted: Array) -> _Trial:
-    """The best of `velocity` and its corrections, each of which makes up for the bend of the one before.
-
-    The first correction is half the geodesic acceleration, from a finite difference over the whole step.
-    """
-
-    def size(step: Array) -> Array:
-        return jnp.sqrt(step @ (metric * step))
-
-    def goes_on(carry: tuple[_Trial, Array, Array]) -> Array:
-        return carry[2] & (carry[0].count < _MOST_TRIALS)
-
-    def tried(carry: tuple[_Trial, Array, Array]) -> tuple[_Trial, Array, Array]:
-        best, step, _ = carry
-        found, correction = bend(step)
-        is_mild = size(correction) <= _MOST_BEND * size(velocity)
-        # The uncorrected step is only as good as its bend is mild.
-        is_better = (found < best.f) & (is_mild | (best.count > 0))
-        may_gain = (found - (f - predicted) > _GAIN * predicted) & (found < best.f - _GAIN * predicted)
-        best = optax.tree.where(is_better, _Trial(step, found, best.count), best)
-        return best._replace(count=best.count + 1), velocity + correction, is_mild & may_gain
-
-    first = _Trial(velocity, jnp.full_like(f, jnp.inf), jnp.int32(0))
-    return lax.while_loop(goes_on, tried, (first, velocity, jnp.isfinite(predicted)))[0]
-
-
 def _searched(system: System, f: Array, gradient: Array, damping: Array, noise: Array) -> _Search:
     """The damping rises until a step lowers f. While the decrease would be lost in `noise`, it falls instead."""
     least = jnp.finfo(f.dtype).eps / 4
@@ -117,7 +86,7 @@ def _searched(system: System, f: Array, gradient: Array, damping: Array, noise: 
     def attempt(now: _Search) -> _Search:
         velocity, bend = system.solve(now.damping)
         predicted = (now.damping * velocity @ (system.metric * velocity) - gradient @ velocity) / 2
-        trial = accelerated(velocity, bend, system.metric, f, predicted)
+        trial, trials = accelerated(velocity, bend, system.metric, f, predicted)
         is_lost = predicted <= noise
         can_fall = is_lost & ~now.has_risen & (now.damping > least)
         has_ended = jnp.where(is_lost, ~can_fall, trial.f < f) | (now.attempts + 1 >= _MOST_ATTEMPTS)
@@ -128,7 +97,8 @@ def _searched(system: System, f: Array, gradient: Array, damping: Array, noise: 
         )
         return _Search(
             damping=jnp.where(has_ended, now.damping, following),
-            best=trial._replace(count=trial.count + now.best.count),
+            best=trial,
+            trials=now.trials + trials,
             predicted=predicted,
             attempts=now.attempts + 1,
             has_risen=now.has_risen | ~is_lost,
@@ -137,7 +107,7 @@ def _searched(system: System, f: Array, gradient: Array, damping: Array, noise: 
         )
 
     none, no = jnp.int32(0), jnp.bool_(False)
-    first = _Search(jnp.maximum(damping, least), _Trial(gradient, f, none), f, none, no, no, no)
+    first = _Search(jnp.maximum(damping, least), Trial(gradient, f), none, f, none, no, no, no)
     return lax.while_loop(lambda now: ~now.has_ended, attempt, first)
 
 
@@ -239,7 +209,7 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
         )
         new_f = jnp.where(is_taken, search.best.f, f)
         ratio = jnp.nan_to_num((f - new_f) / search.predicted, posinf=0, neginf=0)
-        passes = state.passes + 2 + search.best.count.astype(f.dtype)
+        passes = state.passes + 2 + search.trials.astype(f.dtype)
         new = LevenbergMarquardtState(
             params=optax.tree.where(is_taken, point.moved(search.best.step), state.params),
             damping=jnp.where(has_stalled, damping, _next_damping(search, ratio)),

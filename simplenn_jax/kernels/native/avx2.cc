@@ -59,10 +59,12 @@ SIMPLENN_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm
 #include "exact_product.h"
 // These are written in terms of all the above.
 #include "convolution.h"
+#include "matrices.h"
 #include "normalisation.h"
 }  // namespace
 
 const Convolutions kAvx2Convolutions = kConvolutions;
+const BothMatrices kAvx2Matrices = {kMatrices<float>, kMatrices<double>};
 const Normalisations kAvx2Normalisations = kNormalisations;
 }  // namespace simplenn
 SIMPLENN_END_TARGET

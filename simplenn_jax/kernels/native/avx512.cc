@@ -10,10 +10,12 @@ namespace {
 #include "exact_product.h"
 // These are written in terms of the two above.
 #include "convolution.h"
+#include "matrices.h"
 #include "normalisation.h"
 }  // namespace
 
 const Convolutions kAvx512Convolutions = kConvolutions;
+const BothMatrices kAvx512Matrices = {kMatrices<float>, kMatrices<double>};
 const Normalisations kAvx512Normalisations = kNormalisations;
 }  // namespace simplenn
 SIMPLENN_END_TARGET

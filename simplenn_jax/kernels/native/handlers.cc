@@ -72,6 +72,16 @@ ffi::Error refusal(std::string_view cause) {
       std::string("simplenn's compiled kernel does not cover this: ").append(cause));
 }
 
+template <typename Run>
+ffi::Error with_memory(Run run) {
+  try {
+    run();
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "no memory for a compiled kernel's working space"};
+  }
+  return ffi::Error::Success();
+}
+
 // Calls run(the kernels, the convolution), if the arrays belong together.
 template <typename Run>
 ffi::Error convolve(const Geometry& g, Shape x, Shape kernel, Shape y, Shape winners, Run run) {
@@ -92,12 +102,7 @@ ffi::Error convolve(const Geometry& g, Shape x, Shape kernel, Shape y, Shape win
   const Convolutions& kernels = convolutions(g.instructions);
   if (c.inputs % kernels.depth != 0 || c.outputs % kernels.depth != 0)
     return refusal("an odd number of channels");
-  try {
-    run(kernels, c);
-  } catch (const std::bad_alloc&) {
-    return {ffi::ErrorCode::kResourceExhausted, "no memory for a compiled kernel's working space"};
-  }
-  return ffi::Error::Success();
+  return with_memory([&] { run(kernels, c); });
 }
 
 const int8_t* if_pooled(const Geometry& g, const Bytes& winners) {
@@ -194,6 +199,81 @@ ffi::Error cotangent(Input x, Input scale, Input bias, Input statistics, Input d
                    });
 }
 
+using Matrix = ffi::AnyBuffer;
+using MatrixResult = ffi::Result<ffi::AnyBuffer>;
+
+// Calls run(the kernels, then each array's numbers), if the shapes `fit` and all have one type of float.
+template <typename Run, typename... Arrays>
+ffi::Error with_matrices(int64_t instructions, bool fit, Run run, const Matrix& result,
+                         const Arrays&... arrays) {
+  if (!can_run(instructions)) return refusal("the processor lacks its instructions");
+  if (!fit) return refusal("matrices whose shapes do not belong together");
+  const ffi::DataType type = result.element_type();
+  if ((type != ffi::F32 && type != ffi::F64) || ((arrays.element_type() != type) || ...))
+    return refusal("the matrices' types");
+  const BothMatrices& both =
+      instructions == static_cast<int64_t>(Instructions::kAvx2) ? kAvx2Matrices : kAvx512Matrices;
+  return with_memory([&] {
+    if (type == ffi::F32) {
+      run(both.first, result.typed_data<float>(), arrays.template typed_data<float>()...);
+    } else {
+      run(both.second, result.typed_data<double>(), arrays.template typed_data<double>()...);
+    }
+  });
+}
+
+// The sides of a matrix; or zeros, which fit nothing, for an array that is none.
+std::pair<Index, Index> sides(const Matrix& matrix) {
+  const Shape shape = matrix.dimensions();
+  return is_filled(shape, 2) ? std::pair<Index, Index>(shape[0], shape[1]) : std::pair<Index, Index>();
+}
+
+bool has(const Matrix& array, std::initializer_list<int64_t> shape) {
+  return is(array.dimensions(), shape) && array.element_count() > 0;
+}
+
+ffi::Error add_gram(Matrix total, Matrix rows, MatrixResult sum, int64_t instructions) {
+  const Index count = sides(rows).first, size = sides(rows).second;
+  const auto run = [&](const auto& kernels, auto* to, const auto* before, const auto* numbers) {
+    if (to != before) std::copy_n(before, size * size, to);
+    kernels.add_gram(numbers, count, size, to);
+  };
+  return with_matrices(instructions, has(total, {size, size}) && has(*sum, {size, size}), run, *sum, total,
+                       rows);
+}
+
+ffi::Error row_products(Matrix left, Matrix right, MatrixResult products, int64_t instructions) {
+  const Index rows = sides(left).first, length = sides(left).second, columns = sides(right).first;
+  const auto run = [&](const auto& kernels, auto* to, const auto* first, const auto* second) {
+    kernels.row_products(first, rows, second, columns, length, to);
+  };
+  return with_matrices(instructions, has(right, {columns, length}) && has(*products, {rows, columns}), run,
+                       *products, left, right);
+}
+
+ffi::Error cholesky(Matrix matrix, Matrix shifts, MatrixResult factor, int64_t instructions) {
+  const Index size = sides(matrix).first;
+  const auto run = [&](const auto& kernels, auto* to, const auto* numbers, const auto* diagonal) {
+    kernels.cholesky(numbers, diagonal, size, to);
+  };
+  return with_matrices(instructions,
+                       has(matrix, {size, size}) && has(shifts, {size}) && has(*factor, {size, size}), run,
+                       *factor, matrix, shifts);
+}
+
+ffi::Error solve(Matrix factor, Matrix b, MatrixResult x, int64_t instructions) {
+  const Index size = sides(factor).first;
+  const auto run = [&](const auto& kernels, auto* to, const auto* numbers, const auto* right) {
+    kernels.solve(numbers, right, size, to);
+  };
+  return with_matrices(instructions, has(factor, {size, size}) && has(b, {size}) && has(*x, {size}), run, *x,
+                       factor, b);
+}
+
+auto two_matrices() {
+  return ffi::Ffi::Bind().Arg<Matrix>().Arg<Matrix>().Ret<Matrix>().Attr<int64_t>("instructions");
+}
+
 auto two_inputs() { return ffi::Ffi::Bind().Arg<Input>().Arg<Input>(); }
 
 auto with_winners() { return two_inputs().Arg<Bytes>().Ret<Input>().Attrs<Geometry>(); }
@@ -234,6 +314,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_normalised_tangent, tangent,
                               five_inputs().Arg<Input>().Arg<Input>().Ret<Input>().Attrs<Normalising>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_normalised_cotangent, cotangent,
                               five_inputs().Ret<Input>().Ret<Input>().Ret<Input>().Attrs<Normalising>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_add_gram, add_gram, two_matrices());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_row_products, row_products, two_matrices());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_cholesky, cholesky, two_matrices());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_solve, solve, two_matrices());
 
 extern "C" int simplenn_instructions() { return static_cast<int>(best_instructions()); }
 

@@ -1,9 +1,10 @@
-// What the handlers ask of each instruction set. All arrays are dense, row-major and float32.
+// What the handlers ask of each instruction set. All arrays are dense and row-major.
 #pragma once
 
 // Every standard header is included here, before a file turns its instruction set on. An inline function
 // of the library is shared between the files, and so must run on any processor.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
@@ -62,6 +63,17 @@ struct Normalisations {
                     float* dbias);
 };
 
+template <typename T>
+struct Matrices {
+  void (*add_gram)(const T* rows, Index count, Index size, T* total);
+  void (*row_products)(const T* left, Index rows, const T* right, Index columns, Index length, T* products);
+  void (*cholesky)(const T* matrix, const T* shifts, Index size, T* factor);
+  void (*solve)(const T* factor, const T* b, Index size, T* x);
+};
+
+using BothMatrices = std::pair<Matrices<float>, Matrices<double>>;
+
+extern const BothMatrices kAvx2Matrices, kAvx512Matrices;
 extern const Convolutions kAvx2Convolutions, kAvx512Convolutions, kBfloat16Convolutions;
 extern const Normalisations kAvx2Normalisations, kAvx512Normalisations;
 
