@@ -15,7 +15,7 @@ from simplenn_jax.cli.app import app
 from simplenn_jax.cli.options import respell
 from simplenn_jax.data import load
 from simplenn_jax.models.network import presets, swift
-from simplenn_jax.runs.sweeps.plan import expand
+from simplenn_jax.runs.sweeps.studies import TrainStudy
 from tests.data import formats
 from tests.resnets import write_resnet
 
@@ -94,7 +94,7 @@ def test_toml_examples_are_read(page, tmp_path):
         if "layers" in block:
             assert snn.read_network(tmp_path / "a.toml", (28, 28, 1), 10).outputs == 10
         else:
-            assert expand(tomllib.loads(block), tmp_path)[0]
+            assert TrainStudy(tomllib.loads(block), tmp_path).trials
 
 
 def test_the_api_page_lists_every_public_name():

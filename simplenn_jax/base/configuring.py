@@ -53,8 +53,10 @@ def configure(
 
     import jax
 
+    # A second call without a count keeps the first one's, as when a command imports a user's script.
+    earlier = jax.config.values["jax_num_cpu_devices"]
     try:
-        jax.config.update("jax_num_cpu_devices", devices or usable_cores())
+        jax.config.update("jax_num_cpu_devices", devices or (earlier if earlier > 0 else usable_cores()))
     except RuntimeError as error:
         raise InputError("JAX has already started; call configure() before any computation") from error
     if float64:

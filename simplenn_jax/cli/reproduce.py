@@ -1,7 +1,11 @@
 """simplenn reproduce"""
 
+import contextlib
+import sys
+
 import typer
 
+from simplenn_jax.cli.function import Function, loaded
 from simplenn_jax.cli.options import FLAGS, Json, Moved, RunFolder
 from simplenn_jax.cli.output import say, say_json, tell
 from simplenn_jax.cli.session import configure_for, recorded_devices
@@ -9,15 +13,25 @@ from simplenn_jax.config.options import read_flags
 
 
 def reproduce(
-    run: RunFolder, data: Moved = None, val: Moved = None, test: Moved = None, as_json: Json = False
+    run: RunFolder,
+    data: Moved = None,
+    val: Moved = None,
+    test: Moved = None,
+    as_json: Json = False,
+    function: Function = None,
 ) -> None:
     """Repeat a run, and say whether its weights are identical. Exits with 1 if not."""
     configure_for(recorded_devices(run))
 
     from simplenn_jax.compat.log import Log
-    from simplenn_jax.runs.reproduce import repeat
+    from simplenn_jax.runs.reproduce import repeat, repeat_function
 
-    outcome = repeat(run, read_flags({"data": data, "val": val, "test": test}, FLAGS), [Log(tell)])
+    moved = read_flags({"data": data, "val": val, "test": test}, FLAGS)
+    if function is None:
+        outcome = repeat(run, moved, [Log(tell)])
+    else:
+        with contextlib.redirect_stdout(sys.stderr):  # What the function prints is not our result.
+            outcome = repeat_function(run, moved, loaded(function))
     if as_json:
         say_json(outcome._asdict())
     else:

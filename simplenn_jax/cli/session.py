@@ -12,10 +12,11 @@ from simplenn_jax.cli.output import tell
 
 
 def recorded_devices(run: Path | None) -> int | None:
-    from simplenn_jax.store.files import CONFIG, read_if_there
+    from simplenn_jax.store.files import CONFIG, TRIAL, read_if_there
 
     config = run and read_if_there(run, CONFIG)
-    return config["settings"]["devices"] if config else None
+    trial = run and read_if_there(run, TRIAL)
+    return trial["device_count"] if trial else config["settings"]["devices"] if config else None
 
 
 def configure_for(

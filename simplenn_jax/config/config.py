@@ -101,7 +101,12 @@ def configured(given: Flags, recorded: Flags | None = None) -> Config:
         config = config.with_flags(**_recorded_values(recorded, given.get("solver", recorded["solver"])))
         given = {**given, "solver": config.solver}
     config = config.with_flags(**given)
-    of_solvers = {name for solver in SOLVERS.values() for name in flags_declared(solver)}
-    if unused := sorted({*of_solvers, *_LIMITS.values()}.intersection(given) - config.settings().keys()):
+    if unused := unused_flags(config, given):
         notice(f"{config.solver.name} has no use for {', '.join(f'--{flag}' for flag in unused)}")
     return config
+
+
+def unused_flags(config: Config, given: Flags) -> list[str]:
+    """Those that belong to other solvers."""
+    of_solvers = {name for solver in SOLVERS.values() for name in flags_declared(solver)}
+    return sorted({*of_solvers, *_LIMITS.values()}.intersection(given) - config.settings().keys())

@@ -67,6 +67,7 @@ class Learning:
     )
     group: int = option(32, "Images that share statistics in batch normalisation.")
     seed: int = option(0, "The source of all randomness.")
+    split_seed: int | None = option(None, "The seed that picks a share for --val.", shown="--seed")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "solver", as_solver(self.solver))
@@ -75,6 +76,7 @@ class Learning:
         check_real("smoothing", self.smoothing, "[0, 1)")
         check_int("group", self.group, least=2)
         check_int("seed", self.seed, least=0)
+        _if_given(check_int, "split_seed", self.split_seed, 0)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -74,6 +74,11 @@ def diagonal_of(
     return over_chunks(objective, work, params, data, key)[0]
 
 
+def loaded_chunks(objective: Objective, params: PyTree, data: Examples, key: Array | None) -> Chunk:
+    """All of them, stacked."""
+    return over_chunks(objective, lambda _, chunk: (None, chunk), params, data, key)[1]
+
+
 def _all_products(
     rows: Callable[[Array], Array], chunks: int, metric: Array, devices: int
 ) -> tuple[Array, Array]:
@@ -103,7 +108,7 @@ def between_residuals(
     Its rows are in the order in which `over_chunks` keeps them. It computes each chunk's rows again for each
     other chunk, which costs less than their product does.
     """
-    _, chunks = over_chunks(objective, lambda _, chunk: (None, chunk), params, data, key)
+    chunks = loaded_chunks(objective, params, data, key)
     mesh = data.execution.mesh
 
     def on_device(params: PyTree, chunks: Chunk, metric: Array) -> tuple[Array, Array]:

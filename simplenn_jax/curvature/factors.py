@@ -222,14 +222,14 @@ def _rotated(path: str, factor: Any, v: Mapping[str, Array]) -> Array:
     return _rotate(_rotate(matrix.T, factor.inputs, "rbi,bij->rbj").T, factor.outputs, "rbi,bij->rbj")
 
 
-def inverse_form(decomposed: Factors, v: Mapping[str, Array], scale: Array, shift: Array) -> Array:
-    """v' (scale factors + shift I)^-1 v, for v by key path."""
+def whitened(decomposed: Factors, v: Mapping[str, Array], scale: Array, shift: Array) -> Array:
+    """A vector whose squared norm is v' (scale factors + shift I)^-1 v, for v by key path."""
     covered = {f.block.bias for f in decomposed.values() if isinstance(f, Kronecker)} | set(decomposed)
-    terms = [
-        jnp.sum(_rotated(path, f, v) ** 2 / (scale * eigenvalues(f) + shift))
-        for path, f in decomposed.items()
+    parts = [
+        _rotated(path, f, v) / jnp.sqrt(scale * eigenvalues(f) + shift) for path, f in decomposed.items()
     ]
-    return jnp.stack(terms + [jnp.sum(v[path] ** 2) / shift for path in v if path not in covered]).sum()
+    parts += [v[path] / jnp.sqrt(shift) for path in v if path not in covered]
+    return jnp.concatenate([part.ravel() for part in parts])
 
 
 def _solve(

@@ -14,6 +14,7 @@ from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples, in_groups
 from simplenn_jax.objective.losses import hessian_product
 from simplenn_jax.objective.objective import Objective, loss_of, model_of, preparation
+from simplenn_jax.objective.values import summed_loss
 
 
 @jax.tree_util.register_dataclass
@@ -123,3 +124,17 @@ def multiply(matrix: GaussNewton, v: PyTree) -> PyTree:
     """The mean of J'BJv over the data, without regulariser or damping."""
     with jax.named_scope("JTBJv"):
         return (_from_stored if matrix.form == "stored" else _matrix_free)(matrix, v)
+
+
+def hessian_times(objective: Objective, params: PyTree, data: Examples, v: PyTree) -> PyTree:
+    """The mean loss's true Hessian times v, in prediction and without the regulariser."""
+    check_forward_mode(objective)
+    model = model_of(objective)
+
+    def work(shared: tuple[PyTree, PyTree], chunk: Chunk) -> tuple[PyTree, None]:
+        slope = jax.grad(
+            lambda params: summed_loss(objective, model.scores(model.prepare(params), chunk.x), chunk)
+        )
+        return jax.jvp(slope, shared[:1], shared[1:])[1], None
+
+    return over_chunks(objective, work, (params, v), data)[0]

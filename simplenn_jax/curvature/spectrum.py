@@ -1,4 +1,4 @@
-"""The leading eigenvalues of the Gauss-Newton matrix, and its trace, from products alone.
+"""The extreme eigenvalues of the Gauss-Newton matrix or the Hessian, and its trace, from products alone.
 
 The method is block Lanczos with thick restarts. With one starting vector, as in plain Lanczos, a repeated
 eigenvalue would be found only once, and a network's are often repeated once per output.
@@ -15,11 +15,11 @@ import numpy as np
 from jax import Array
 
 from simplenn_jax.base.compiling import call
-from simplenn_jax.base.errors import InputError, check_int, warn
+from simplenn_jax.base.errors import InputError, check_choice, check_int, warn
 from simplenn_jax.base.sizes import format_size, host_free
 from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
 from simplenn_jax.curvature.footprint import footprint
-from simplenn_jax.curvature.products import build, multiply
+from simplenn_jax.curvature.products import build, hessian_times, multiply
 from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.api import placed
 from simplenn_jax.objective.examples import Examples
@@ -30,6 +30,13 @@ _BLOCKS, _MOST_ROUNDS, _PROBES = 6, 300, 48
 _KEPT_BYTES = 2**27
 _BUILDERS = {
     form: functools.partial(build, key=None, form=form) for form in ("stored", "linearised", "recomputed")
+}
+
+# How much each end of the spectrum wants a value.
+ENDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "both": np.abs,
+    "top": np.positive,
+    "bottom": np.negative,
 }
 
 # It maps the rows of a matrix.
@@ -53,22 +60,25 @@ def _extension(basis: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def leading(
-    times: Operator, start: np.ndarray, k: int, tolerance: float
+    times: Operator, start: np.ndarray, k: int, tolerance: float, end: str = "top"
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """All Ritz values, largest first, their vectors, and whether the first `k` have converged."""
+    """All Ritz values, the nearest to `end` first, their vectors, and whether the first `k` have converged."""
     basis = _extension(start[:0], start)
     values, products = np.zeros(0), times(basis)
     for _ in range(_MOST_ROUNDS):
         small = (basis @ products.T).astype(float)
         values, turn = np.linalg.eigh((small + small.T) / 2)
         keep = len(basis) if len(basis) < _BLOCKS * len(start) else 3 * len(start)
-        values, turn = values[::-1][:keep], turn.T[::-1][:keep].astype(basis.dtype)
+        floor = 100 * np.finfo(basis.dtype).eps * np.abs(values).max()
+        order = np.argsort(ENDS[end](values), kind="stable")[::-1][:keep]
+        values, turn = values[order], turn.T[order].astype(basis.dtype)
         basis, products = turn @ basis, turn @ products
         residuals = (
             products[: len(start)] - values[: len(start), None].astype(basis.dtype) * basis[: len(start)]
         )
-        floor = 100 * np.finfo(basis.dtype).eps * values[0]
-        open_ = np.linalg.norm(residuals, axis=1) > np.maximum(tolerance * values[: len(start)], floor)
+        open_ = np.linalg.norm(residuals, axis=1) > np.maximum(
+            tolerance * np.abs(values[: len(start)]), floor
+        )
         if not open_[:k].any() or not len(new := _extension(basis, residuals[open_])):
             return values, basis, True
         basis, products = np.concatenate([basis, new]), np.concatenate([products, times(new)])
@@ -88,6 +98,15 @@ def _trace(
     return float(values.sum()) + total / (1 if exact else probes)
 
 
+def _product(objective: Objective, params: PyTree, data: Examples, of: str) -> Callable[[PyTree], PyTree]:
+    if of == "hessian":
+        return functools.partial(call, hessian_times, objective, params, data)
+    costs, count = footprint(model_of(objective), params, data.instance), len(data.ids)
+    stores = not costs.outside_sites and costs.outputs <= 32 and count * costs.stored <= _KEPT_BYTES
+    form = "stored" if stores else "linearised" if count * costs.residuals <= _KEPT_BYTES else "recomputed"
+    return functools.partial(call, multiply, call(_BUILDERS[form], objective, params, data))
+
+
 def spectrum_over(
     objective: Objective,
     params: PyTree,
@@ -96,6 +115,8 @@ def spectrum_over(
     key: Array,
     tolerance: float,
     probes: int = _PROBES,
+    of: str = "gauss-newton",
+    end: str = "both",
 ) -> Spectrum:
     model, leaves, dtype = model_of(objective), by_path(params), dtype_of(params)
     paths = [path for path in leaves if path in anatomy(model, params, data.instance).roles]
@@ -104,38 +125,54 @@ def spectrum_over(
     width = min(k + 2, size)
     if (need := 4 * (_BLOCKS + 1) * width * size * dtype.itemsize) > host_free():
         raise InputError(f"{k} eigenvectors of {size} weights need {format_size(need)} of memory; lower k")
-    costs, count = footprint(model, params, data.instance), len(data.ids)
-    stores = not costs.outside_sites and costs.outputs <= 32 and count * costs.stored <= _KEPT_BYTES
-    form = "stored" if stores else "linearised" if count * costs.residuals <= _KEPT_BYTES else "recomputed"
-    matrix, zeros = call(_BUILDERS[form], objective, params, data), jax.tree.map(np.zeros_like, params)
+    product = _product(objective, params, data, of)
+    zeros = jax.tree.map(np.zeros_like, params)
 
     def tree(row: np.ndarray) -> PyTree:
         parts = zip(paths, np.split(row, ends[:-1]), strict=True)
         return replaced(zeros, {path: part.reshape(leaves[path].shape) for path, part in parts})
 
     def times(rows: np.ndarray) -> np.ndarray:
-        found = (by_path(call(multiply, matrix, tree(row))) for row in rows)
-        products = np.stack(
-            [np.concatenate([np.ravel(product[path]) for path in paths]) for product in found]
-        )
+        found = (by_path(product(tree(row))) for row in rows)
+        products = np.stack([np.concatenate([np.ravel(each[path]) for path in paths]) for each in found])
         if not np.isfinite(products).all():
             raise InputError("the curvature is not finite; check the weights and the data")
         return products
 
     random = np.random.RandomState(np.asarray(jax.random.bits(key, (4,), jnp.uint32)))
-    values, basis, converged = leading(times, random.normal(size=(width, size)).astype(dtype), k, tolerance)
-    if not converged:
-        warn(f"the eigenvalues had not settled after {_MOST_ROUNDS} rounds, and may be too small")
-    vectors = jax.tree.map(lambda *rows: jnp.stack(rows), *map(tree, basis[:k]))
-    return Spectrum(
-        jnp.asarray(values[:k].clip(0), dtype), vectors, _trace(times, values, basis, random, probes)
+    values, basis, converged = leading(
+        times, random.normal(size=(width, size)).astype(dtype), k, tolerance, end
     )
+    if not converged:
+        warn(f"the eigenvalues had not settled after {_MOST_ROUNDS} rounds, and may be too near 0")
+    order = np.argsort(-values[:k], kind="stable")
+    vectors = jax.tree.map(lambda *rows: jnp.stack(rows), *map(tree, basis[order]))
+    found = values[order] if of == "hessian" else values[order].clip(0)
+    return Spectrum(jnp.asarray(found, dtype), vectors, _trace(times, values, basis, random, probes))
 
 
-def spectrum(objective: Objective, params: PyTree, x: Any, y: Any, k: int = 10, *, key: Array) -> Spectrum:
-    """The `k` largest eigenvalues of G, the matrix of `gauss_newton`, with their vectors, and G's trace.
+def spectrum(
+    objective: Objective,
+    params: PyTree,
+    x: PyTree,
+    y: PyTree = None,
+    k: int = 10,
+    *,
+    key: Array,
+    of: str = "gauss-newton",
+    end: str = "both",
+    weights: Any = None,
+) -> Spectrum:
+    """`k` extreme eigenvalues, the largest first, with their vectors, and the trace. They omit the regulariser.
 
     Values repeat by their multiplicity. The model runs as in prediction, and `key` only draws probes.
+
+    Args:
+        of: "gauss-newton" for the matrix of `gauss_newton`, or "hessian" for the mean loss's true Hessian.
+        end: "both" takes the values of the largest magnitude, "top" the highest, and "bottom" the lowest.
     """
-    objective, params, data = placed(objective, params, x, y)
-    return spectrum_over(objective, params, data, k, key, math.sqrt(jnp.finfo(dtype_of(params)).eps) * 4)
+    check_choice("matrix", of, ("gauss-newton", "hessian"))
+    check_choice("end", end, ENDS)
+    objective, params, data = placed(objective, params, x, y, weights)
+    tolerance = math.sqrt(jnp.finfo(dtype_of(params)).eps) * 4
+    return spectrum_over(objective, params, data, k, key, tolerance, of=of, end=end)

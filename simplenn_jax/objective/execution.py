@@ -1,7 +1,9 @@
 """How a sum over the data is run. None of it changes f, beyond rounding."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -24,15 +26,29 @@ class Execution(NamedTuple):
     backend: Backend
 
 
+_own_devices: contextvars.ContextVar[tuple[Any, ...] | None] = contextvars.ContextVar("devices", default=None)
+
+
+@contextlib.contextmanager
+def confined_to(devices: tuple[Any, ...]) -> Iterator[None]:
+    """Within it, this thread knows only these devices. A user's function cannot carry them to its `fit`."""
+    token = _own_devices.set(devices)
+    try:
+        yield
+    finally:
+        _own_devices.reset(token)
+
+
 def mesh_of(devices: Any = None) -> Mesh:
     """`devices` is a count or a tuple, and by default all."""
     if not isinstance(devices, tuple):
-        if (devices or 0) > jax.device_count():
+        known = _own_devices.get() or jax.devices()
+        if (devices or 0) > len(known):
             raise InputError(
-                f"{devices} devices were asked for, but JAX has {jax.device_count()}; "
+                f"{devices} devices were asked for, but JAX has {len(known)}; "
                 f"on CPU, call configure(devices={devices}) first"
             )
-        devices = jax.devices()[:devices]
+        devices = known[:devices]
     return Mesh(np.array(devices), (AXIS,))
 
 

@@ -48,9 +48,7 @@ class Inspection:
     sampled: int
     scored_on: str
     reliabilities: dict[str, Reliability]
-    C: float
     best_C: float
-    evidence: dict[float, float]
     order: list[int]
     doubted: int  # The images whose label another one leads.
     shown: list[Suspect]
@@ -76,7 +74,7 @@ def inspect_run(folder: Path, flags: Mapping[str, str], tell: Callable[[str], No
         ).loop
         objective = dataclasses.replace(loop.objective, bfloat16=False)
         params = loop.replicated(tuple(model.params[-len(loop.params) :]))
-        posterior = posterior_over(objective, params, loop.data, key)
+        posterior = posterior_over(objective, params, loop.data, key, structure="kronecker")
         size = min(int(np.clip(len(places) // _ONE_IN, *_SAMPLE_BOUNDS)), len(places))
         tell(f"[2/4] the spectrum, on {size} of them")
         sample = loop.data if size == len(places) else call(lambda data: evenly(data, size), loop.data)
@@ -110,10 +108,6 @@ def inspect_run(folder: Path, flags: Mapping[str, str], tell: Callable[[str], No
         )
         for i, image in zip(order[:_SHOWN], gathered(inputs.train.images, order[:_SHOWN]), strict=True)
     ]
-    ends = [posterior.best_C, *([posterior.C] if np.isfinite(posterior.C) else [])]
-    evidence = {
-        C: posterior.log_evidence(C) for C in np.geomspace(min(ends) / 5, max(ends) * 10, 60).tolist()
-    }
     return Inspection(
         str(folder),
         len(places),
@@ -122,9 +116,7 @@ def inspect_run(folder: Path, flags: Mapping[str, str], tell: Callable[[str], No
         size,
         scored_on,
         curves,
-        posterior.C,
         posterior.best_C,
-        evidence,
         places[order].tolist(),
         int((scores > 0).sum()),
         shown,

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from simplenn_jax.reports.inspection import Inspection
-from simplenn_jax.store.curves import new_figure
+from simplenn_jax.store.figures import new_figure
 
 
 def _address(content: io.BytesIO, kind: str) -> str:
@@ -44,18 +44,9 @@ def _reliability(found: Inspection, axis: Any) -> None:
     axis.legend(loc="lower right")
 
 
-def _evidence(found: Inspection, axis: Any) -> None:
-    axis.semilogx(list(found.evidence), list(found.evidence.values()))
-    for name, C, style in (("highest", found.best_C, "-"), ("the run's C", found.C, ":")):
-        if np.isfinite(C):
-            axis.axvline(C, color="black", linestyle=style, linewidth=1, label=name)
-    axis.set(xlabel="C", ylabel="log evidence")
-    axis.legend()
-
-
 def page(found: Inspection) -> str:
     figures = {}
-    for draw in (_spectrum, _reliability, _evidence):
+    for draw in (_spectrum, _reliability):
         figure, panels = new_figure(1, 1, width=4.4, height=3.1)
         draw(found, panels[0, 0])
         figure.savefig(content := io.BytesIO(), format="svg")

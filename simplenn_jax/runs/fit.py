@@ -18,9 +18,11 @@ from simplenn_jax.objective.checks import as_instances, as_weights, checked
 from simplenn_jax.objective.examples import Instances
 from simplenn_jax.objective.objective import C_of, Objective, model_of
 from simplenn_jax.runs.request import Request
+from simplenn_jax.runs.sharing import objective_as_before, solver_as_before
 from simplenn_jax.runs.stages.minimise import minimise
 from simplenn_jax.runs.stages.opening import opened
 from simplenn_jax.runs.stages.resolve import Problem
+from simplenn_jax.runs.surroundings import surroundings
 from simplenn_jax.solvers.solver import Record, Solver
 from simplenn_jax.store.fingerprint import describe_arrays, fingerprint
 from simplenn_jax.tasks.classification import Classification
@@ -105,17 +107,20 @@ def fit(
     """
     request = Request.from_python(out, resume, callback)
     recorded = request.recorded({"data": x})
+    params = as_weights(params)
+    if (known := surroundings().known) is not None:
+        objective = objective_as_before(known, objective, params, as_instances(x, y))
+        solver = solver_as_before(known, solver, params)
     execution = {
         "chunk": objective.bsize,
         "devices": objective.devices,
         "low_memory": objective.low_memory or None,
     }
-    limits = {"steps": steps, "time_max": time_max, "memory": memory}
+    limits = {"steps": steps, "time_max": time_max, "memory": memory or surroundings().memory}
     given = keyword_flags(limits, solver=solver, keep=keep, **execution)
     # The objective holds the loss, which may be a function.
     config = configured(given, recorded and recorded.record["settings"] | {"loss": None})
 
-    params = as_weights(params)
     objective, training = _checked(objective, params, x, y, weights)
     if objective.C is None:
         C = config.learning.C or C_of(objective, training.y, length(training.x))

@@ -12,6 +12,7 @@ from simplenn_jax.base.written import Kind
 from simplenn_jax.config.config import Flags
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.load import load_dataset
+from simplenn_jax.runs.surroundings import surroundings
 from simplenn_jax.solvers.solver import Record
 from simplenn_jax.store import files
 from simplenn_jax.store.outputs import check_output, with_folder
@@ -25,7 +26,7 @@ from simplenn_jax.training.watchers import Callback, Watcher
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """None of it changes the weights."""
+    """None of it changes what a step does."""
 
     out: Path | None = None
     resume: bool = False
@@ -35,6 +36,7 @@ class Request:
     read: Callable[..., Dataset] = load_dataset
     model_file: Path | None = None  # A further place for the model.
     overwrite: bool = False
+    repeats: Path | None = None  # A finished run, whose steps take the place of the clock.
 
     @staticmethod
     def from_python(
@@ -48,7 +50,10 @@ class Request:
             *([TensorBoard(folder)] if tensorboard else []),
             *([Callback(callback)] if callback else []),
         ]
-        return Request(folder, resume, watchers)
+        around, repeats = surroundings(), None
+        if folder and around.repeats and folder.is_relative_to(around.repeats[0]):
+            repeats = around.repeats[1] / folder.relative_to(around.repeats[0])
+        return Request(folder, resume, watchers, stop=around.stop, repeats=repeats)
 
     def check_model_file(self, inputs: Sequence[Any]) -> None:
         if file := self.model_file:

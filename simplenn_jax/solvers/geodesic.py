@@ -17,8 +17,7 @@ from simplenn_jax.kernels.symmetric import cholesky, solved
 # From a step s to f after it, and c(s).
 Bend = Callable[[Array], tuple[Array, Array]]
 # docs/least-squares.md gives the reason for each of these.
-_MOST_BEND, _MOST_TRIALS, _GAIN, _MEMORY = 0.5, 12, 0.03, 4
-_MIX = 1.0
+_MOST_BEND, _MOST_TRIALS, _GAIN, _MEMORY = 0.75, 24, 0.01, 4
 
 
 class Trial(NamedTuple):
@@ -37,7 +36,7 @@ class _Iterate(NamedTuple):
 
 def _mixed(images: Array, gaps: Array, known: Array) -> Array:
     """The affine combination of the `known` latest images whose gap is least."""
-    is_known = (jnp.arange(1, len(gaps), dtype=jnp.int32) < known).astype(gaps.dtype)[:, None] * _MIX
+    is_known = (jnp.arange(1, len(gaps), dtype=jnp.int32) < known).astype(gaps.dtype)[:, None]
     changes = is_known * (gaps[:1] - gaps[1:])
     gram = changes @ changes.T
     shifts = jnp.finfo(gram.dtype).eps ** 0.5 * jnp.diagonal(gram)

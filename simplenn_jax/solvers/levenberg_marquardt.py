@@ -24,7 +24,7 @@ from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, code, first_of
 
 # docs/least-squares.md gives the reason for each of these.
-_DROP, _BOOST, _PLUNGE = 1 / 2, 2.0, 1e-2
+_DROP, _BOOST, _PLUNGE = 1 / 3, 2.0, 1e-2
 _FEW_WEIGHTS, _LEEWAY = 32, 100.0
 _ROUNDING = 4.0
 _FIRST = 0.1
@@ -251,4 +251,4 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
 
 
 def _next_damping(search: _Search, ratio: Array) -> Array:
-    return _DROP * search.damping
+    return jnp.where(search.attempts > 1, 1, _DROP) * search.damping

@@ -25,6 +25,8 @@ def new_figure(rows: int, columns: int, width: float = 4.6, height: float = 3.3)
 
 def save_figure(figure: Any, path: str | os.PathLike[str], kind: Kind = Kind.FIGURE) -> None:
     """Its metadata tells its `kind`."""
+    import matplotlib
+
     creator = {"metadata": {"Creator": kind.mark}}
     marks = {
         ".png": creator,
@@ -35,5 +37,6 @@ def save_figure(figure: Any, path: str | os.PathLike[str], kind: Kind = Kind.FIG
     suffix = Path(path).suffix.lower()
     check_choice("kind of figure", suffix, marks)
     content = io.BytesIO()
-    figure.savefig(content, format=suffix[1:], dpi=110, **marks[suffix])
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
+        figure.savefig(content, format=suffix[1:], dpi=110, **marks[suffix])
     write_atomically(path, content.getvalue())

@@ -23,12 +23,15 @@ INITIAL = "initial.safetensors"
 CURVES = "curves.png"
 PAGE = "inspect.html"
 SWEEP = "sweep.json"
+TRIAL = "trial.json"
 _LOCK = ".lock"
-OWN_FILES = {CONFIG, METRICS, RESULT, MODEL, PARAMS, CHECKPOINT, INITIAL, CURVES, PAGE, SWEEP, _LOCK}
+OWN_FILES = {CONFIG, METRICS, RESULT, MODEL, PARAMS, CHECKPOINT, INITIAL, CURVES, PAGE, SWEEP, TRIAL, _LOCK}
 OWN_FILES |= {
     "trials.csv",
     "summary.csv",
     "summary.png",
+    "summary.md",
+    "summary.tex",
     "profile.json",
     "profile.html",
     "profile.trace.json.gz",
@@ -75,7 +78,7 @@ def check_has_model(folder: Path) -> None:
     if config is not None and config.get("network") is None:
         raise InputError(
             f"{folder}: `fit` wrote this folder, and the model is not in it, only its weights ({PARAMS}); "
-            "run the script again with resume=True to get them back or to go on"
+            "run the script again with resume=True to get them back or to go on, or give `reproduce` its function"
         )
 
 

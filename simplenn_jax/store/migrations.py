@@ -94,3 +94,10 @@ def _best_iteration(memo: Json) -> int | None:
     if memo["merit"] is not None and memo["merit"] in merits:
         return merits.index(memo["merit"]) + 1
     return len(history) or None
+
+
+def history(records: list[Json]) -> list[Json]:
+    """Before version 3 a record had no `passes`. Outside Newton's method, each stood for an epoch."""
+    return [
+        record if "cg_steps" in record else {"passes": record["iteration"]} | record for record in records
+    ]

@@ -126,13 +126,18 @@ def changes_of_run(old: Json, new: Json) -> list[str]:
     return changes + changes_of_problem(old.get("problem", {}), new.get("problem", {}))
 
 
+def changes_of_environment(old: Json, new: Json) -> list[str]:
+    return _changes("the version of", old["versions"], new["versions"]) + _changes(
+        "the device's", old["devices"], new["devices"]
+    )
+
+
 def changes_of_machine(old: Json, new: Json) -> list[str]:
     """Differences that change only the bits."""
     products = {"low_memory": old["settings"].get("low_memory", False)}
     return [
         *(f"{part} has been revised since" for part in old["revised"]),
-        *_changes("the version of", old["versions"], new["versions"]),
+        *changes_of_environment(old, new),
         *_changes("the setting", products, new["settings"]),
         *_changes("the set of", {"kernels": old["backend"]["kernels"]}, new["backend"]),
-        *_changes("the device's", old["devices"], new["devices"]),
     ]

@@ -1,6 +1,7 @@
 """What the shell asks of a task."""
 
 import dataclasses
+import re
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Metric(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.name.replace("_", " ")
+        return re.sub("^val ", "validation ", self.name.replace("_", " "))
 
     @property
     def label(self) -> str:
@@ -137,3 +138,13 @@ class Unlabelled(Task):
 def task_named(name: str) -> type[Task]:
     check_choice("task", name, TASKS)
     return TASKS[name]
+
+
+def metric_named(name: str) -> Metric | None:
+    """What is known of a number that records and results hold under `name`."""
+    known = [Metric(name, lower_is_better=True) for name in ("f", "seconds", "val_loss", "batch_loss")]
+    for task in TASKS.values():
+        known += [
+            each._replace(name=f"{part}_{each.name}") for each in task.metrics for part in ("val", "test")
+        ]
+    return next((metric for metric in known if metric.name == name), None)

@@ -10,7 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import simplenn_jax as snn
-from simplenn_jax.curvature import laplace
+from simplenn_jax.curvature import structures
 from simplenn_jax.curvature.spectrum import leading
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, linear, ridge, tiny_problem
@@ -55,9 +55,11 @@ def test_the_trace_of_many_weights_is_estimated_from_the_key():
 
 @pytest.mark.parametrize("noise", [None, 0.03])
 def test_one_dense_layer_has_the_exact_posterior(noise, monkeypatch):
-    monkeypatch.setattr(laplace, "_EXACT_PASSES", 0)
+    monkeypatch.setattr(structures, "_EXACT_PASSES", 0)
     (_, x, y), params, variance = tiny_problem(), snn.init_params(KEY, DENSE), noise or 0.5
-    posterior = snn.laplace(snn.Objective(DENSE, C=0.3, bsize=8), params, x, y, key=KEY, noise=noise)
+    posterior = snn.laplace(
+        snn.Objective(DENSE, C=0.3, bsize=8), params, x, y, key=KEY, noise=noise, structure="kronecker"
+    )
     (z, _, _, matrix), (theta, unflatten) = dense(DENSE, params, x, y, "mse"), ravel_pytree(params)
 
     def precision(C):
@@ -98,7 +100,10 @@ def test_a_network_is_less_sure_than_its_softmax_and_the_chunks_do_not_matter():
     net = snn.Network((6, 6, 1), (snn.Conv(2, 3), snn.BatchNorm(), snn.Tanh(), snn.Dense(3)))
     (_, x, y), params = tiny_problem(20), snn.init_params(KEY, net)
     one, other = (
-        snn.laplace(snn.Objective(net, "cross-entropy", 1, b, 1), params, x, y, key=KEY) for b in (20, 3)
+        snn.laplace(
+            snn.Objective(net, "cross-entropy", 1, b, 1), params, x, y, key=KEY, structure="kronecker"
+        )
+        for b in (20, 3)
     )
     assert one.log_evidence() == pytest.approx(other.log_evidence(), rel=1e-10)
     found, plain = one.probabilities(x), jax.nn.softmax(net(params, x))
@@ -116,3 +121,78 @@ def test_an_anchor_is_the_centre_of_the_regulariser_and_of_the_prior():
     ]
     found = [flat((snn.value_and_grad(*p), snn.laplace(*p, key=KEY).log_evidence())) for p in problems]
     assert error(*found) < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("end", "order"), [("both", lambda v: -np.abs(v)), ("top", np.negative), ("bottom", np.positive)]
+)
+def test_the_hessians_extreme_eigenvalues(end, order):
+    params, x, y = regression(30)
+    theta, unflatten = ravel_pytree(params)
+    matrix = jax.hessian(lambda t: jnp.mean(jnp.sum((deep(unflatten(t), x) - y) ** 2, 1)))(theta)
+    values = np.linalg.eigvalsh(matrix)
+    wanted = -np.sort(-values[np.argsort(order(values))[:14]])
+    found = snn.spectrum(snn.Objective(deep, bsize=4), params, x, y, 14, key=KEY, of="hessian", end=end)
+    assert error((found.values, found.trace), (wanted, values.sum())) < 1e-9
+    assert (wanted.min() < 0) == (end != "top")
+    vectors = np.asarray(jax.vmap(lambda v: ravel_pytree(v)[0])(found.vectors))
+    assert error(vectors @ matrix, wanted[:, None] * vectors) < 1e-6
+
+
+def deep(params, x):
+    return jnp.tanh(jnp.tanh(x @ params["a"]) @ params["b"]) @ params["c"]
+
+
+def regression(count):
+    rng = np.random.default_rng(0)
+    params = {"a": rng.normal(size=(2, 5)), "b": rng.normal(size=(5, 4)), "c": rng.normal(size=(4, 2))}
+    return params, rng.normal(size=(count, 2)), rng.normal(size=(count, 2))
+
+
+@pytest.mark.parametrize(("count", "structure"), [(40, None), (7, None), (40, "last-layer")])
+def test_two_hidden_layers_have_the_dense_posterior(count, structure):
+    (params, x, y), noise, C = regression(count), 1e-4, 3.0
+    free = {"c": params["c"]} if structure else params
+    theta, unflatten = ravel_pytree(free)
+
+    def jacobian(x):
+        return jax.jacfwd(lambda t: deep(params | unflatten(t), x).ravel())(theta)
+
+    def precision(C):
+        return jacobian(x).T @ jacobian(x) / noise + jnp.eye(len(theta)) / C
+
+    def evidence(C):
+        fit = -((deep(params, x) - y) ** 2).sum() / (2 * noise) - y.size / 2 * math.log(2 * math.pi * noise)
+        return fit - theta @ theta / (2 * C) - jnp.linalg.slogdet(C * precision(C))[1] / 2
+
+    def covariance(x):
+        return jacobian(x) @ jnp.linalg.solve(precision(C), jacobian(x).T)
+
+    posterior = snn.laplace(snn.Objective(deep, C=C, bsize=3), params, x, y, noise=noise, structure=structure)
+    near_and_far = np.concatenate([x[:3], 9 * x[:3]])
+    mean, variance = posterior.outputs(near_and_far)
+    assert posterior.structure == (structure or "exact")
+    assert error(mean, deep(params, near_and_far)) < 1e-12
+    np.testing.assert_allclose(variance.ravel(), np.diag(covariance(near_and_far)), rtol=1e-8)
+    assert error(posterior.covariance(near_and_far), covariance(near_and_far)) < 1e-8
+    slope = jax.jit(jax.grad(lambda x: posterior.outputs(x)[1].sum()))(2 * x[:2])
+    assert error(slope, jax.jit(jax.grad(lambda x: jnp.trace(covariance(x))))(2 * x[:2])) < 1e-7
+    np.testing.assert_allclose(
+        jax.jit(jax.value_and_grad(posterior.log_evidence))(0.7), jax.value_and_grad(evidence)(0.7), rtol=1e-8
+    )
+
+    draws = posterior.sample(KEY, 20_000)
+    steps = np.concatenate([draws[name].reshape(20_000, -1) for name in free], 1) - np.asarray(theta)
+    white = steps @ np.linalg.cholesky(precision(C))
+    assert np.abs(white.T @ white / 20_000 - np.eye(len(theta))).max() < 0.04
+    assert bool((draws["a"] == params["a"][None]).all()) == bool(structure)
+
+
+def test_beyond_the_limit_the_default_is_kronecker_and_its_samples_match_its_variances(monkeypatch):
+    monkeypatch.setattr(structures, "_MOST_SIDE", 10)
+    params, x, y = regression(40)
+    posterior = snn.laplace(snn.Objective(deep, C=0.1), params, x, y)
+    steps = jax.tree.map(lambda draws, mean: draws - mean[None], posterior.sample(KEY, 20_000), params)
+    changes = jax.vmap(lambda step: jax.jvp(lambda p: deep(p, x[:4]), (params,), (step,))[1])(steps)
+    assert posterior.structure == "kronecker"
+    np.testing.assert_allclose(changes.var(0), posterior.outputs(x[:4])[1], rtol=0.05)

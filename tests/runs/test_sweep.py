@@ -8,9 +8,8 @@ import simplenn_jax as snn
 from simplenn_jax.base import compiling
 from simplenn_jax.config.config import configured
 from simplenn_jax.runs.sweeps.figure import summary_figure
-from simplenn_jax.runs.sweeps.plan import expand
-from simplenn_jax.runs.sweeps.run import side_by_side
-from simplenn_jax.tasks.classification import Classification
+from simplenn_jax.runs.sweeps.studies import TrainStudy, side_by_side
+from simplenn_jax.tasks.task import metric_named
 from tests.cases import write_tiny_files
 
 SWEEP = """
@@ -101,8 +100,9 @@ def test_a_bad_sweep_is_refused_before_any_trial(tmp_path, spec, message):
 
 def test_random_search_is_seeded_and_keeps_to_its_ranges(tmp_path):
     spaces = {"C": {"log": [1e-4, 1]}, "GNsize": {"uniform": [10, 20]}, "loss": ["mse", "cross-entropy"]}
-    trials, varied = expand({"samples": 400, "random": spaces}, tmp_path)
-    assert (trials[:9], varied) == (expand({"samples": 9, "random": spaces}, tmp_path)[0], list(spaces))
+    few, many = (TrainStudy({"samples": count, "random": spaces}, tmp_path) for count in (9, 400))
+    trials = many.trials
+    assert (trials[:9], many.varied) == (few.trials, list(spaces))
     assert np.mean([trial["C"] < 0.01 for trial in trials]) == pytest.approx(0.5, abs=0.08)
     assert {trial["GNsize"] for trial in trials} == set(range(10, 21))
 
@@ -123,8 +123,44 @@ def test_the_summary_draws_numbers_on_a_numeric_axis():
         ]
     ]
     _, by_C = summary_figure(
-        [*rows, rows[0] | {"loss": "other"}], ["C", "loss"], Classification.metrics[0]
+        [*rows, rows[0] | {"loss": "other"}], ["C", "loss"], metric_named("val_accuracy")
     ).axes
     assert (by_C.get_xscale(), by_C.get_xlabel()) == ("log", "C")
     np.testing.assert_allclose(by_C.lines[0].get_xydata(), [[0.01, 70], [1, 90], [100, 80]])
     assert [text.get_text() for text in by_C.get_legend().get_texts()] == ["loss mse", "loss other"]
+
+
+def test_no_trial_repeats_for_an_ignored_option_and_all_share_one_split(float32, tmp_path):
+    data, _, net, *_ = write_tiny_files(tmp_path)
+    shared = {"data": data, "net": net, "step_max": 1, "val": 0.3}
+    spec = {
+        "seeds": 2,
+        "parallel": 1,
+        "train": shared,
+        "cases": [{"solver": "newton", "GNsize": 9}, {"solver": "sgd"}],
+        "grid": {"lr": [0.1, 0.2]},
+    }
+    rows = snn.sweep(spec, tmp_path / "s")
+    assert {(row["solver"], row["GNsize"], row["lr"], row["seeds"]) for row in rows} == {
+        ("newton", 9, None, 2),
+        ("sgd", None, 0.1, 2),
+        ("sgd", None, 0.2, 2),
+    }
+    folders = [tmp_path / "s" / trial["folder"] for trial in table(tmp_path / "s/trials.csv")]
+    assert len({snn.load_model(folder).seen.tobytes() for folder in folders}) == 1
+    stamp = (folders[-1] / "result.json").stat().st_mtime_ns
+    assert [row["seeds"] for row in snn.sweep(spec | {"seeds": 3}, tmp_path / "s")] == [3, 3, 3]
+    assert (folders[-1] / "result.json").stat().st_mtime_ns == stamp
+
+
+def test_a_sweep_of_an_earlier_release_goes_on_with_its_own_trials(float32, tmp_path):
+    data, _, net, *_ = write_tiny_files(tmp_path)
+    shared = {"data": data, "net": net, "step_max": 1, "val": "0.3"}
+    earlier = [shared | {"lr": lr, "seed": 1} for lr in (0.1, 0.2)]
+    (tmp_path / "s").mkdir()
+    (tmp_path / "s/sweep.json").write_text(
+        json.dumps({"format_version": 2, "parallel": 1, "trials": earlier})
+    )
+    rows = snn.sweep({"seeds": [1], "train": shared, "grid": {"lr": [0.1, 0.2]}}, tmp_path / "s")
+    assert [row["seeds"] for row in rows] == [1]
+    assert json.loads((tmp_path / "s/trial-0000/config.json").read_text())["settings"]["split_seed"] is None

@@ -177,7 +177,8 @@ def _inputs(config: Config, parts: Parts, init: Model | None) -> Inputs:
 
     places = np.arange(len(data))
     if isinstance(val, float):
-        held = checked_split(data, val, config.learning.seed, task.held_out)
+        seed = config.learning.seed if config.learning.split_seed is None else config.learning.split_seed
+        held = checked_split(data, val, seed, task.held_out)
         data, val, places = data[~held], data[held], places[~held]
 
     def final(part: Dataset, title: str) -> Dataset:

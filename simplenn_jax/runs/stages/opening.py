@@ -1,6 +1,7 @@
 """Opening a run: the last checks, its folder's lock and its checkpoint; and a result however it ends."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,6 +38,20 @@ def _check(problem: Problem, request: Request, recorded: Recorded | None) -> Non
         warn(f"the bits may differ from an unbroken run's, because {'; '.join(changes)}")
 
 
+def repeating(loop: Loop, folder: Path) -> Loop:
+    """The clock never repeats, so the loop takes the steps that the finished run in `folder` took."""
+    if (result := files.read_if_there(folder, files.RESULT)) is None:
+        return loop
+    flags = {"time_max": None}
+    if result["status"] in (Status.TIME_LIMIT, Status.STOPPED):
+        flags["step_max"] = result["steps"]
+    if loop.config.times_horizon:
+        flags["horizon"] = result["settings"]["horizon"]
+    return dataclasses.replace(
+        loop, config=dataclasses.replace(loop.config.with_flags(**flags), times_horizon=False)
+    )
+
+
 def _checkpoint(loop: Loop, file: Path) -> Snapshot:
     if not from_leader(file.exists):
         notice("there is no checkpoint to resume from, so the run starts at its beginning")
@@ -60,6 +75,8 @@ def _status_after(error: BaseException) -> Status:
 @contextlib.contextmanager
 def opened(problem: Problem, request: Request, recorded: Recorded | None = None) -> Iterator[Keeper]:
     """After Ctrl-C, SIGTERM or the request's `stop`, the run is saved, and KeyboardInterrupt is raised."""
+    if request.repeats is not None:
+        problem = problem._replace(loop=repeating(problem.loop, request.repeats))
     _check(problem, request, recorded)
     out = request.out
     keeper = Keeper(

@@ -17,18 +17,18 @@ def _is_number(value: Any) -> bool:
 
 def _values(rows: Rows, metric: Metric) -> tuple[list[float], ...]:
     return tuple(
-        [metric.factor * (row[f"val_{metric.name}_{part}"] or 0) for row in rows] for part in ("mean", "std")
+        [metric.factor * (row[f"{metric.name}_{part}"] or 0) for row in rows] for part in ("mean", "std")
     )
 
 
 def _ranking(axis: Any, rows: Rows, varied: list[str], metric: Metric) -> None:
     means, spreads = _values(rows, metric)
     axis.errorbar(means, range(len(rows)), xerr=spreads, fmt="o", capsize=3)
+    if means and max(means) > 100 * min(means) > 0:
+        axis.set_xscale("log")
     names = [literal(settings_text({name: row[name] for name in varied})) for row in rows]
     axis.set_yticks(range(len(rows)), names)
-    axis.set(
-        xlabel=f"validation {metric.label}, mean and standard deviation over seeds", ylim=(len(rows), -1)
-    )
+    axis.set(xlabel=f"{literal(metric.label)}, mean and standard deviation over seeds", ylim=(len(rows), -1))
 
 
 def _against(axis: Any, rows: Rows, name: str, varied: list[str], metric: Metric) -> None:
@@ -42,14 +42,14 @@ def _against(axis: Any, rows: Rows, name: str, varied: list[str], metric: Metric
         x, form = [row[name] for row in line], "o-" if joined else "o"
         axis.errorbar(x, *_values(line, metric), fmt=form, capsize=3, label=literal(others))
     wide = rows[-1][name] >= 10 * rows[0][name] > 0
-    axis.set(xlabel=name, xscale="log" if wide else "linear", ylabel=f"validation {metric.label}")
+    axis.set(xlabel=literal(name), xscale="log" if wide else "linear", ylabel=literal(metric.label))
     if joined and len(lines) > 1:
         axis.legend(fontsize="small")
 
 
 def summary_figure(rows: Rows, varied: list[str], metric: Metric) -> Any:
     """`rows` are those of summary.csv, the best first."""
-    rows = [row for row in rows if row[f"val_{metric.name}_mean"] is not None]
+    rows = [row for row in rows if row[f"{metric.name}_mean"] is not None]
     numeric = [name for name in varied if len({row[name] for row in rows if _is_number(row[name])}) > 1]
     heights = [1.2 + 0.3 * len(rows[:_MOST_RANKED]), *[_PANEL_HEIGHT] * len(numeric)]
     figure, panels = new_figure(len(heights), 1, width=7.5, height=sum(heights) / len(heights))

@@ -1,37 +1,33 @@
-"""A sweep's description, expanded to the flags of each trial."""
+"""A sweep's description, expanded to the settings of each trial."""
 
 import itertools
 import math
 import random
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real, naming, notice
-from simplenn_jax.config.config import known_flags
-from simplenn_jax.config.options import read_flags
+from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
 
 MAX_TRIALS = 100_000
-_KEYS = ("train", "grid", "random", "samples", "seeds", "parallel")
-_PATHS = ("data", "val", "test", "net", "init", "pretrained", "table")
+KEYS = ("train", "grid", "random", "cases", "samples", "seeds", "parallel", "rank_by", "best")
+Settings = dict[str, Any]
+# Whether a setting's draws between these bounds are whole numbers.
+IsWhole = Callable[[str, list[Any]], bool]
 
 
-def _table(spec: Mapping[str, Any], name: str) -> dict[str, Any]:
-    if not isinstance(spec.get(name, {}), Mapping):
+def _table(given: Any, name: str) -> Settings:
+    if not isinstance(given, Mapping):
         raise InputError(f"{name} must be a table: [{name}]")
-    table = {key.replace("-", "_"): value for key, value in spec.get(name, {}).items()}
-    with naming(f"[{name}]"):
-        read_flags(dict.fromkeys(table), known_flags())
-    return table
+    return {str(key).replace("-", "_"): value for key, value in given.items()}
 
 
 def _values(name: str, values: Any) -> list[Any]:
-    if not isinstance(values, list | tuple) or not values:
+    if not isinstance(values, list | tuple | range) or not values:
         raise InputError(f"{name} must be a list of one value or more, not {values!r}")
     return list(values)
 
 
-def _draw(name: str, space: Any, generator: random.Random) -> Any:
+def _draw(name: str, space: Any, generator: random.Random, is_whole: IsWhole) -> Any:
     # Only `random()` keeps its stream from one Python to the next.
     u = generator.random()
     if not isinstance(space, Mapping):
@@ -43,19 +39,20 @@ def _draw(name: str, space: Any, generator: random.Random) -> Any:
         check_real(f"each bound of {name}", bound, "(0, inf)" if scale == "log" else "(-inf, inf)")
     low, high = map(math.log, bounds) if scale == "log" else bounds
     value = math.exp(low + u * (high - low)) if scale == "log" else low + u * (high - low)
-    return round(value) if known_flags()[name].kind is int else float(f"{value:.4g}")
+    return round(value) if is_whole(name, bounds) else float(f"{value:.4g}")
 
 
-def expand(spec: Mapping[str, Any], base: Path) -> tuple[list[dict[str, Any]], list[str]]:
-    """Every trial's flags, and the names of the options that vary. Paths may be relative to `base`."""
+def expand(spec: Mapping[str, Any], is_whole: IsWhole) -> tuple[list[Settings], list[str]]:
+    """Every trial's settings, and the names of those that vary."""
     if not spec:
         raise InputError("it is empty; give [grid], [random] or seeds")
     for key in spec:
-        if key in known_flags():
-            raise InputError(f"{key} must be under [train], [grid] or [random]")
-        check_choice("key", key, _KEYS)
-    fixed, grid, spaces = (_table(spec, name) for name in _KEYS[:3])
-    names = [*fixed, *grid, *spaces, *(["seed"] if "seeds" in spec else [])]
+        check_choice("key", key, KEYS)
+    fixed, grid, spaces = (_table(spec.get(name, {}), name) for name in KEYS[:3])
+    cases = [_table(case, "[cases]") for case in _values("cases", spec.get("cases", [{}]))]
+    of_cases = list(dict.fromkeys(name for case in cases for name in case))
+    # A case may replace what all trials share.
+    names = [*(fixed | dict.fromkeys(of_cases)), *grid, *spaces, *(["seed"] if "seeds" in spec else [])]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{twice[0]} is given in two places")
     if bool(spaces) != ("samples" in spec):
@@ -67,19 +64,13 @@ def expand(spec: Mapping[str, Any], base: Path) -> tuple[list[dict[str, Any]], l
             check_int("seeds", seeds, most=MAX_TRIALS)
         grid["seed"] = seeds if isinstance(seeds, list) else list(range(seeds))
     axes = {name: _values(name, values) for name, values in grid.items()}
-    if (total := samples * math.prod(map(len, axes.values()))) > MAX_TRIALS:
+    if (total := len(cases) * samples * math.prod(map(len, axes.values()))) > MAX_TRIALS:
         raise InputError(f"it has {total} trials, above the limit of {MAX_TRIALS}")
-    if "val" not in names:
-        notice("trials are ranked on validation data, so a tenth of the data is held out (val = 0.1)")
-        fixed["val"] = 0.1
     generator = random.Random(0)
-    drawn = [{name: _draw(name, space, generator) for name, space in spaces.items()} for _ in range(samples)]
-    known = known_flags()
-    points = itertools.product(drawn, itertools.product(*axes.values()))
-    trials = [
-        read_flags(fixed | sample | dict(zip(axes, point, strict=True)), known) for sample, point in points
+    drawn = [
+        {name: _draw(name, space, generator, is_whole) for name, space in spaces.items()}
+        for _ in range(samples)
     ]
-    for trial, name in itertools.product(trials, _PATHS):
-        if name in trial and (base / trial[name]).exists():
-            trial[name] = str((base / trial[name]).resolve())
-    return trials, [name for name in (*spaces, *axes) if name != "seed"]
+    points = itertools.product(cases, drawn, itertools.product(*axes.values()))
+    trials = [fixed | case | sample | dict(zip(axes, point, strict=True)) for case, sample, point in points]
+    return trials, [name for name in (*of_cases, *spaces, *axes) if name != "seed"]
