@@ -52,6 +52,7 @@ def step_operations(solver, objective, params, data, **options):
         *(snn.NewtonCG(product=product) for product in PRODUCTS),
         snn.NewtonCG(preconditioner="kronecker"),
         snn.FastNewton(),
+        *(snn.LevenbergMarquardt(space) for space in ("weights", "residuals", "sketch")),
         snn.Optax(optax.adamw(1e-3)),
     ],
 )

@@ -1,4 +1,4 @@
-"""NIST's nonlinear regressions with certified answers (StRD), each from both of its starts, beside MINPACK."""
+"""NIST's nonlinear regressions with certified answers (StRD), from both starts, beside MINPACK."""
 
 import simplenn_jax as snn
 

@@ -1,6 +1,7 @@
 """The Gauss-Newton matrix A'A / l and its twin A A' / l, exactly. Both hold only their upper triangles."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -18,6 +19,7 @@ from simplenn_jax.objective.objective import Objective, model_of
 
 # The rows of a chunk have at most about so many entries.
 CHUNK_ENTRIES = 2**22
+_MOST_UNROLLED = 32
 
 
 def instances_at_once(chunk: int, outputs: int, weights: int, group: int) -> int:
@@ -40,7 +42,10 @@ def folded(rows: Array, basis: Array) -> Array:
     """rows S, where column j of S has the entries basis[:, j] at the places j, j + its width, and so on."""
     padding = [(0, 0)] * (rows.ndim - 1) + [(0, basis.size - rows.shape[-1])]
     stacked = jnp.pad(rows, padding).reshape(*rows.shape[:-1], *basis.shape)
-    return jnp.sum(stacked * jnp.broadcast_to(basis, stacked.shape), -2)
+    products = stacked * jnp.broadcast_to(basis, stacked.shape)
+    if len(basis) > _MOST_UNROLLED:
+        return products.sum(-2)
+    return functools.reduce(lax.add, jnp.unstack(products, axis=-2))  # XLA's own sum is four times slower.
 
 
 def between_weights(

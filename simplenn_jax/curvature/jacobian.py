@@ -1,6 +1,7 @@
 """The rows A of the Jacobian with which G is the mean of A'A, and their products with a vector.
 
-For one instance A = sqrt(weight) R' J, where R R' is the loss's Hessian B. Only one chunk's rows exist at a time.
+For one instance A = sqrt(weight) R' J, where R R' is the loss's Hessian B. Only one chunk's rows
+exist at a time.
 """
 
 import dataclasses

@@ -184,7 +184,7 @@ class Posterior:
         )
         if (need := 8 * rows * (rows + 3 * (self._weights + len(self._curvatures)))) > host_free():
             raise InputError(
-                f"the covariance of {rows} outputs needs {format_size(need)} of memory; give fewer instances"
+                f"the covariance of {rows} outputs needs {format_size(need)}; give fewer instances"
             )
         _, features, _ = self._for_outputs(_Gaussian.features, x)
         return jnp.matmul(features, features.T, precision="highest")
@@ -289,8 +289,8 @@ def laplace(
 
     Args:
         noise: Under "mse", the variance of the noise, or "estimate". By default it is 1/2, as f implies.
-        structure: "exact"; "last-layer", which is exact with all earlier layers held; or "kronecker". By default
-            it is exact wherever that fits, and else "kronecker".
+        structure: "exact"; "last-layer", which is exact with all earlier layers held; or "kronecker". By
+            default it is exact wherever that fits, and else "kronecker".
     """
     check_choice("structure", structure, (*STRUCTURES, None))
     key = jax.random.key(0) if key is None else key

@@ -62,7 +62,7 @@ def _extension(basis: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def leading(
     times: Operator, start: np.ndarray, k: int, tolerance: float, end: str = "top"
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """All Ritz values, the nearest to `end` first, their vectors, and whether the first `k` have converged."""
+    """All Ritz values, the nearest to `end` first, their vectors, and whether the first `k` have settled."""
     basis = _extension(start[:0], start)
     values, products = np.zeros(0), times(basis)
     for _ in range(_MOST_ROUNDS):
@@ -163,7 +163,7 @@ def spectrum(
     end: str = "both",
     weights: Any = None,
 ) -> Spectrum:
-    """`k` extreme eigenvalues, the largest first, with their vectors, and the trace. They omit the regulariser.
+    """`k` extreme eigenvalues, the largest first, with their vectors, and the trace, without the regulariser.
 
     Values repeat by their multiplicity. The model runs as in prediction, and `key` only draws probes.
 

@@ -142,8 +142,8 @@ def exact(objective: Objective, params: PyTree, axes: Coordinates, data: Example
     outputs, weights = _sizes(objective, params, axes, data)
     if (need := _exact_bytes(outputs, weights, data.total, data.execution.mesh.size)) > host_free():
         raise InputError(
-            f"the exact matrix for {weights} weights and {outputs * data.total} outputs needs {format_size(need)} "
-            'of memory; give structure="kronecker"'
+            f"the exact matrix for {weights} weights and {outputs * data.total} outputs needs "
+            f'{format_size(need)} of memory; give structure="kronecker"'
         )
     data = dense.in_even_chunks(objective, data, None, outputs, weights)
     if weights <= outputs * data.total:

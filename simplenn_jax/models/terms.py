@@ -1,7 +1,7 @@
 """A sum of several terms of squared residuals, as one model on one set of instances.
 
-Its instances are bundles. Each holds a few instances of every term, in proportion to the terms' sizes. So every
-solver can draw batches from it, and each instance meets only its own term's function.
+Its instances are bundles. Each holds a few instances of every term, in proportion to the terms' sizes. So
+every solver can draw batches from it, and each instance meets only its own term's function.
 """
 
 import dataclasses

@@ -160,8 +160,8 @@ def _check_loss(objective: Objective, y: PyTree, shape: Shape, dtype: Any) -> No
     structure, shapes = packing or (jax.tree.structure(0), [shape])
     if y is not None and jax.tree.structure(y) != structure:
         raise InputError(
-            f"{objective.loss} needs targets like the outputs, which are {structure.unflatten(shapes)} for an "
-            f"instance, but y is {shapes_text(y)}; give a loss of your own, or for a module use snn.wrap"
+            f"{objective.loss} needs targets like the outputs, which are {structure.unflatten(shapes)} "
+            f"for an instance, but y is {shapes_text(y)}; give a loss of your own, or snn.wrap a module"
         )
     for target, part in zip(jax.tree.leaves(y) or [None] * len(shapes), shapes, strict=True):
         _check_named_loss(objective.loss, target, part)

@@ -22,8 +22,9 @@ from simplenn_jax.base.instances import (
     length,
     shapes_text,
 )
-from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.base.trees import PyTree, by_path, dtype_of
 from simplenn_jax.models.terms import Residual, Share, Terms, bundled
+from simplenn_jax.objective.api import value_and_grad
 from simplenn_jax.objective.checks import as_weights, relative_weights
 from simplenn_jax.objective.objective import Objective
 from simplenn_jax.runs.fit import fit
@@ -127,6 +128,18 @@ def _check_start(model: Terms, params: PyTree, x: dict[str, Share]) -> None:
             )
 
 
+def _check_derivatives(model: Terms, params: PyTree, x: dict[str, Share]) -> None:
+    """It compiles a program for each term, so it is only for finding the cause of a failure."""
+    for term in model.residuals:
+        _, gradient = value_and_grad(Objective(Terms((term,)), C=math.inf), params, {term[0]: x[term[0]]})
+        for path, leaf in by_path(gradient).items():
+            if not np.isfinite(leaf).all():
+                raise InputError(
+                    f"the term {term[0]!r}: at the first params, its derivative by {path or 'params'} is "
+                    "NaN or infinite, as that of a square root or a norm is at 0"
+                )
+
+
 def _with_parts(model: Terms, x: dict[str, Share], metrics: Metrics | None) -> Metrics:
     def measured(params: PyTree) -> Any:
         own = metrics(params) if metrics else {}
@@ -154,8 +167,8 @@ def least_squares(
     It goes on until it converges or reaches `time_max`. Each record has a term's part of f as `f_NAME`.
 
     Args:
-        terms: `(residual, data)`, or a dict of such pairs. `data` is a pytree of arrays with a common first axis.
-            A residual gets one instance, and may differentiate a network to any order.
+        terms: `(residual, data)`, or a dict of such pairs. `data` is a pytree of arrays with a common first
+            axis. A residual gets one instance, and may differentiate a network to any order.
         params: Any pytree of arrays and numbers.
         solver: By default `LevenbergMarquardt()`.
         steps: By default 10,000, or a million with `time_max`.
@@ -186,12 +199,12 @@ def least_squares(
         metrics=_with_parts(model, x, metrics),
         **options,
     )
-    if (
-        dtype_of(params) == jnp.float32
-        and found.status in (Status.CONVERGED, Status.NO_DECREASE)
-        and found.f > 0
-    ):
+    if found.status == Status.DIVERGED and not found.history:
+        _check_derivatives(model, params, x)
+    has_stalled = found.status in (Status.CONVERGED, Status.NO_DECREASE) and found.f > 0
+    if has_stalled and dtype_of(params) == jnp.float32:
         warn(
-            "the run ended at the precision of float32; to go further, call snn.configure(float64=True) first, and give float64 params"
+            "the run ended at the precision of float32; to go further, call snn.configure(float64=True) "
+            "first, and give float64 params"
         )
     return found

@@ -136,7 +136,7 @@ def reproduce(
     Pass the data only if it did not come from `load_dataset`, or has moved. The folder is not changed.
 
     Args:
-        function: The one that made the folder. It is called to its end, with the trial's settings and a new `out`.
+        function: The one that made the folder. It runs to its end, with the trial's settings and a new `out`.
     """
     moved = keyword_flags({}, data=data, val=val, test=test)
     return repeat(Path(run), moved) if function is None else repeat_function(Path(run), moved, function)

@@ -107,10 +107,12 @@ class AmongWeights(System):
     """Exact. With `width`, exact among the steps within a random subspace of so many dimensions."""
 
     def __init__(self, point: Point, gradient: Array, metric: Metric, width: int | None, key: Array) -> None:
-        self._point, self._gradient, self._basis = point, gradient, None
+        self._point = point
+        self._gradient = gradient
+        self._basis = None
         if width is not None:
             self.metric = metric(None)
-            self._basis = _sketch(gradient, self.metric, width, key)
+            self._basis = _sketch(self.metric, width, key)
         self.matrix, self.diagonal = dense.between_weights(
             point.objective, point.params, point.axes, point.data, point.noise, self._basis
         )
@@ -137,29 +139,25 @@ class AmongWeights(System):
         return against(self._gradient), bend
 
 
-def _sketch(gradient: Array, metric: Array, width: int, key: Array) -> Array:
-    """A basis for `dense.folded`, whose columns have length 1 under the metric."""
-    import os
-
-    spare = -len(gradient) % width
-    entries = jax.random.rademacher(key, gradient.shape, jnp.int32).astype(gradient.dtype)
-    if os.environ.get("SK") == "g":
-        entries = gradient / jnp.sqrt(metric) + 1e-150 * entries
-    entries = jnp.pad(entries, (0, spare)).reshape(-1, width)
-    lengths = jnp.sqrt(jnp.sum(entries**2, 0, keepdims=True))
-    return entries / lengths / jnp.sqrt(jnp.pad(metric, (0, spare), constant_values=1)).reshape(entries.shape)
+def _sketch(metric: Array, width: int, key: Array) -> Array:
+    """A basis for `dense.folded`, of random signs, whose columns have length 1 under the metric."""
+    spare = -len(metric) % width
+    signs = jax.random.rademacher(key, metric.shape, jnp.int32).astype(metric.dtype)
+    counts = jnp.pad(jnp.ones_like(metric), (0, spare)).reshape(-1, width).sum(0, keepdims=True)
+    return jnp.pad(signs * lax.rsqrt(metric), (0, spare)).reshape(-1, width) * lax.rsqrt(counts)
 
 
 class AmongResiduals(System):
     """Exact, by the identity (A'A + m D^2)^-1 A' = D^-2 A' (A D^-2 A' + m)^-1.
 
-    The gradient is split as A' r + rest. Solving for the rest takes a difference, which loses digits under light
-    damping. So with a loss of squares, only the regulariser's gradient is left in it.
+    The gradient is split as A' r + rest. Solving for the rest takes a difference, which loses digits under
+    light damping. So with a loss of squares, only the regulariser's gradient is left in it.
     """
 
     def __init__(self, point: Point, gradient: Array, metric: Metric) -> None:
         objective, params, axes, data = point.objective, point.params, point.axes, point.data
-        self._point, self.metric = point, metric(None)
+        self._point = point
+        self.metric = metric(None)
         self.matrix, self.diagonal = dense.between_residuals(
             objective, params, axes, data, point.noise, 1 / self.metric
         )

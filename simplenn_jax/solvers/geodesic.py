@@ -1,8 +1,9 @@
 """Bending a Gauss-Newton step, so that the outputs follow the straight line that it predicts for them.
 
-Let v be the damped step, and c(s) the damped step against the bend of the outputs over a step s. Then v + c(v) is
-v with its geodesic acceleration (Transtrum and Sethna, 2012), from a finite difference over the whole step. We go
-on towards the fixed point s = v + c(s), by Anderson's mixing. Each trial costs one pass, and no factorisation.
+Let v be the damped step, and c(s) the damped step against the bend of the outputs over a step s. Then
+v + c(v) is v with its geodesic acceleration (Transtrum and Sethna, 2012), from a finite difference over the
+whole step. We go on towards the fixed point s = v + c(s), by Anderson's mixing. Each trial costs one pass
+over the data, and no factorisation.
 """
 
 from collections.abc import Callable
@@ -47,7 +48,7 @@ def _mixed(images: Array, gaps: Array, known: Array) -> Array:
 def accelerated(
     velocity: Array, bend: Bend, metric: Array, f: Array, predicted: Array
 ) -> tuple[Trial, Array]:
-    """The best trial, and their number. Its f is infinite if the bend is too sharp for a step of this length."""
+    """The best trial, and their number. Its f is infinite if the bend is too sharp for so long a step."""
     units = jnp.sqrt(metric)
 
     def tried(now: _Iterate) -> _Iterate:

@@ -1,4 +1,4 @@
-"""Damped Gauss-Newton steps that are solved exactly, with geodesic acceleration (Transtrum and Sethna, 2012)."""
+"""Damped Gauss-Newton steps that are solved exactly, with geodesic acceleration."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.backend import for_cpu
+from simplenn_jax.base.errors import notice
 from simplenn_jax.base.instances import batch_of
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.config.solvers import LevenbergMarquardtOptions
@@ -24,10 +25,10 @@ from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, code, first_of
 
 # docs/least-squares.md gives the reason for each of these.
-_DROP, _BOOST, _PLUNGE = 1 / 3, 2.0, 1e-2
-_FEW_WEIGHTS, _LEEWAY = 32, 100.0
-_ROUNDING = 4.0
-_FIRST = 0.1
+_FIRST_DAMPING, _DROP, _BOOST, _PLUNGE = 0.1, 1 / 3, 2.0, 0.01
+_FEW_WEIGHTS, _LEEWAY, _RECALL = 32, 100.0, 0.5
+_ROUNDING = 4.0  # The errors in f, in units of its last place.
+_CLEARLY = 100  # A decrease of so many times the noise would surely be seen.
 # The side of the largest matrix for an exact step, and that of a sketch beyond it.
 _SIDES = {"cpu": (4096, 2048), "accelerator": (16384, 8192)}
 _LEAST_SKETCH = 128
@@ -36,10 +37,8 @@ _MOST_ATTEMPTS = 64
 
 class LevenbergMarquardtState(NamedTuple):
     params: PyTree
-    damping: (
-        Array  # The first that the next step tries, as a share of the largest curvature under the metric.
-    )
-    curvatures: Array  # The largest that each entry of G's diagonal has been.
+    damping: Array  # The first that the next step tries; 0 before the first step.
+    curvatures: Array  # G's diagonal, where an entry may fall by no more than half in a step.
     passes: Array  # Over the data, so far.
     progress: Progress  # A step is an iteration.
 
@@ -79,9 +78,10 @@ def metric_for(curvatures: Array, decay: Array) -> Array:
     return jnp.where(decay > 0, 1, usual * relative / jnp.clip(relative, 1 / leeway, leeway))
 
 
-def _searched(system: System, f: Array, gradient: Array, damping: Array, noise: Array) -> _Search:
-    """The damping rises until a step lowers f. While the decrease would be lost in `noise`, it falls instead."""
-    least = jnp.finfo(f.dtype).eps / 4
+def _searched(
+    system: System, f: Array, gradient: Array, damping: Array, least: Array, noise: Array
+) -> _Search:
+    """The damping rises until a step lowers f. While the decrease would be lost in `noise`, it falls."""
 
     def attempt(now: _Search) -> _Search:
         velocity, bend = system.solve(now.damping)
@@ -90,19 +90,16 @@ def _searched(system: System, f: Array, gradient: Array, damping: Array, noise: 
         is_lost = predicted <= noise
         can_fall = is_lost & ~now.has_risen & (now.damping > least)
         has_ended = jnp.where(is_lost, ~can_fall, trial.f < f) | (now.attempts + 1 >= _MOST_ATTEMPTS)
-        following = jnp.where(
-            can_fall,
-            jnp.maximum(_PLUNGE * now.damping, least),
-            _BOOST ** (1 + now.attempts // 2).astype(f.dtype) * now.damping,
-        )
+        lower = jnp.maximum(_PLUNGE * now.damping, least)
+        higher = _BOOST ** (1 + now.attempts // 2).astype(f.dtype) * now.damping
         return _Search(
-            damping=jnp.where(has_ended, now.damping, following),
+            damping=jnp.where(has_ended, now.damping, jnp.where(can_fall, lower, higher)),
             best=trial,
             trials=now.trials + trials,
             predicted=predicted,
             attempts=now.attempts + 1,
             has_risen=now.has_risen | ~is_lost,
-            has_failed=now.has_failed | (predicted > 100 * noise),
+            has_failed=now.has_failed | (predicted > _CLEARLY * noise),
             has_ended=has_ended,
         )
 
@@ -151,6 +148,11 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
     ) -> LevenbergMarquardtState:
         point, solver = self._point(objective, params, data, stream(key, "noise", 0))
         curvatures = jnp.zeros_like(point.axes.vector(params))
+        if solver.space == "sketch":
+            notice(
+                f"each step is solved in a random sketch of {solver.sketch} of the {len(curvatures)} "
+                "dimensions, and not exactly, to save time and memory"
+            )
         if solver.space != "weights":  # The others need the metric before they have their matrix.
             curvatures = dense.diagonal_of(point.objective, params, point.axes, point.data, point.noise)
         zero = jnp.zeros((), curvatures.dtype)
@@ -183,7 +185,9 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
         f, gradient = point.slope()
 
         def metric(diagonal: Array | None) -> Array:
-            known = state.curvatures if diagonal is None else jnp.maximum(state.curvatures, diagonal)
+            known = (
+                state.curvatures if diagonal is None else jnp.maximum(_RECALL * state.curvatures, diagonal)
+            )
             return metric_for(known, point.decay)
 
         if solver.space == "residuals":
@@ -192,15 +196,17 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
             system = AmongWeights(point, gradient, metric, solver.sketch, stream(key, "curvature", k))
 
         largest = jnp.max(system.diagonal / system.metric) + point.decay
-        damping = jnp.where(state.damping > 0, state.damping, _FIRST * jnp.where(largest > 0, largest, 1))
+        largest = jnp.where(largest > 0, largest, 1)
+        damping = jnp.where(state.damping > 0, state.damping, _FIRST_DAMPING * largest)
+        least = jnp.finfo(f.dtype).eps / 4 * jnp.minimum(largest, 1)
         noise = _noise(f, point.axes.vector(state.params), system.diagonal)
-        search = _searched(system, f, gradient, damping, noise)
+        search = _searched(system, f, gradient, damping, least, noise)
 
         is_sound = jnp.isfinite(f + gradient @ gradient + system.diagonal.sum())
         # At the minimum, the last step still mends the weights where f can no longer tell.
         is_taken = is_sound & (search.best.f <= f + noise)
         has_stalled = ~(is_taken & (search.predicted > noise))
-        is_flat = jnp.all(gradient**2 <= 2 * 100 * noise * (system.diagonal + point.decay))
+        is_flat = jnp.all(gradient**2 <= 2 * _CLEARLY * noise * (system.diagonal + point.decay))
         can_end = has_stalled & (not is_random(objective))
         status = first_of(
             (~is_sound, Status.DIVERGED),
@@ -212,8 +218,10 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
         passes = state.passes + 2 + search.trials.astype(f.dtype)
         new = LevenbergMarquardtState(
             params=optax.tree.where(is_taken, point.moved(search.best.step), state.params),
-            damping=jnp.where(has_stalled, damping, _next_damping(search, ratio)),
-            curvatures=jnp.maximum(state.curvatures, system.diagonal),
+            damping=jnp.where(
+                has_stalled, damping, jnp.where(search.attempts > 1, 1, _DROP) * search.damping
+            ),
+            curvatures=jnp.maximum(_RECALL * state.curvatures, system.diagonal),
             passes=passes,
             progress=Progress(k + 1, k + 1, status),
         )
@@ -248,7 +256,3 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
             * max(min(dense.CHUNK_ENTRIES, 256 * model.weights), model.outputs * model.weights * model.group)
         )
         return Demand(12, 10, True, matrices + rows, 0, (4 * total, 4 * total))
-
-
-def _next_damping(search: _Search, ratio: Array) -> Array:
-    return jnp.where(search.attempts > 1, 1, _DROP) * search.damping

@@ -91,7 +91,7 @@ class Solver(SolverOptions):
         return float(state.progress.iteration)
 
     def passes(self, state: Any, history: Sequence[Record], total: int) -> float:
-        """How often it has gone through the data, in any kind of pass. `history` ends in this state's record."""
+        """How often it has gone through the data, in passes of any kind. `history` ends in this state."""
         return self.position(state, total)
 
     def sample_size(self, total: int) -> int:

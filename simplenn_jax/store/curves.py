@@ -64,7 +64,7 @@ def _named(path: Path) -> dict[str, list[Path]]:
         raise InputError(f"{path}: no trial of this sweep has a record yet")
     if len(groups) > _MOST_SETTINGS:
         notice(
-            f"{path} has {len(groups)} settings; the {'best' if ranked else 'first'} {_MOST_SETTINGS} are drawn"
+            f"{path} has {len(groups)} settings; the {'best' if ranked else 'first'} {_MOST_SETTINGS} show"
         )
     return dict(itertools.islice(groups.items(), _MOST_SETTINGS))
 
@@ -84,7 +84,7 @@ def _curve(history: History, x: str, y: str) -> np.ndarray:
 
 
 def over_seeds(curves: Sequence[np.ndarray], is_log: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each curve at the places of all, in a row. One that has ended keeps its last value, as its model does."""
+    """Each curve at the places of all, in a row. One that has ended keeps its last value."""
     places = np.unique(np.concatenate([x for x, _ in curves]))
     places = places[places >= max(x[0] for x, _ in curves)]
     there, back = (np.log, np.exp) if is_log else (np.positive, np.positive)
@@ -128,8 +128,10 @@ def _mark_tests(
     """A star stands for the test part, where a validation curve ends."""
     name = y.replace("val_", "test_", 1)
     for number, (label, folders) in enumerate(runs.items() if name != y else ()):
-        tested = [(files.read_if_there(folder, files.RESULT) or {}).get(name) for folder in folders]
-        ends = [history[-1].get(x) if history else None for history in histories[label]]
+        tested: list[Any] = [
+            (files.read_if_there(folder, files.RESULT) or {}).get(name) for folder in folders
+        ]
+        ends: list[Any] = [history[-1].get(x) if history else None for history in histories[label]]
         if None not in (*tested, *ends):
             value = (metric_named(y) or Metric(y)).factor * np.mean(tested)
             axis.plot(max(ends), value, color=f"C{number % 10}", marker="*", ms=12)
@@ -188,8 +190,9 @@ def plot(
 
     Args:
         out: A .png, .svg or .pdf file. Without it, nothing is written.
-        x: "seconds", "steps", "passes" over the data, or "iteration". By default the first, and without `y` the last too.
-        y: Any number of the records. By default f, and the sweep's `rank_by` or the metric on validation data.
+        x: "seconds", "steps", "passes" over the data, or "iteration". By default it is the first, and
+            without `y` the last too.
+        y: Any number of the records. By default f, and the sweep's `rank_by` or the validation metric.
     """
     if not runs:
         raise InputError("name one run folder or more")

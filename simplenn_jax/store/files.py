@@ -78,7 +78,8 @@ def check_has_model(folder: Path) -> None:
     if config is not None and config.get("network") is None:
         raise InputError(
             f"{folder}: `fit` wrote this folder, and the model is not in it, only its weights ({PARAMS}); "
-            "run the script again with resume=True to get them back or to go on, or give `reproduce` its function"
+            "run the script again with resume=True to get them back or to go on, "
+            "or give `reproduce` its function"
         )
 
 

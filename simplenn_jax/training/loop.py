@@ -85,10 +85,14 @@ class Loop:
         state, seconds = timer(self._program(start, *args), *args)
         return Snapshot(state, self.unbegun().logbook.charged(seconds))
 
-    def snapshots(self, first: Snapshot, timer: Timer = run_timed) -> Iterator[Snapshot]:
-        """`first`, and then one after every few steps. The last one's status says why the run ended."""
+    def snapshots(
+        self, first: Snapshot, timer: Timer = run_timed, origin: float | None = None
+    ) -> Iterator[Snapshot]:
+        """`first`, and then one after every few steps. The last one's status says why the run ended.
+
+        With an `origin` of `waited_seconds`, the clock shows the whole wait since, and not only the steps.
+        """
         now, step_seconds = Snapshot(first.state, first.logbook), math.inf
-        origin = waited_seconds() - first.logbook.seconds
         while True:
             status = agreed_status(self._status(now))
             yield now._replace(status=status)
@@ -96,7 +100,7 @@ class Loop:
                 return
             args = self._advance_args(now.state, now.iteration, self._next_steps(now, step_seconds))
             (state, info), seconds = timer(self._program(advance, *args), *args)
-            spent = waited_seconds() - origin - now.logbook.seconds if self.config.counts_waiting else seconds
+            spent = seconds if origin is None else waited_seconds() - origin - now.logbook.seconds
             before, now = now, Snapshot(state, now.logbook.charged(spent))
             step_seconds = seconds / (now.steps - before.steps)
             if now.iteration > before.iteration and from_code(state.progress.status) != Status.DIVERGED:

@@ -18,7 +18,7 @@ def test_the_presets_fit_any_images_and_grow_in_cost(rows, columns, channels, cl
     costs = [
         sum(layer.flops(shape) for layer, shape in with_shapes(net.layers, net.input_shape)) for net in nets
     ]
-    assert costs == sorted(set(costs))
+    assert costs == sorted(set(costs)) or min(rows, columns) < 24  # Smaller images leave out pools.
     assert all(
         net.outputs == classes and min(rows, columns, 3) <= min(net.shapes[-3][:2]) < 6 for net in nets
     )
@@ -45,3 +45,14 @@ def test_whitening_gives_unit_variance_at_any_scale_and_is_not_trained(float32):
 def test_blank_images_give_finite_filters():
     net = snn.Network((4, 4, 1), (snn.AvgPool(2), snn.Whiten(4, 2), snn.Dense(2)))
     assert np.isfinite(jax.tree.leaves(snn.init_params(KEY, net, images=np.zeros((3, 4, 4, 1))))[0]).all()
+
+
+@pytest.mark.parametrize("channels", [2, 5])
+def test_an_identity_start_passes_channels_on(channels):
+    layer, x = (
+        snn.Conv(channels, 3, padding=1, identity=True),
+        np.random.default_rng(0).normal(size=(2, 4, 4, 3)),
+    )
+    y = layer.linear(layer.init(KEY, (4, 4, 3), float), x, None)[0]
+    assert error(y[..., :3], 2**0.5 * x[..., :channels]) < 1e-12
+    assert np.abs(y).max((0, 1, 2)).min() > 0

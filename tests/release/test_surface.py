@@ -6,7 +6,8 @@ from pathlib import Path
 from tests.release.surface import surface
 
 # Each has its row in CHANGELOG.md.
-CHANGED = r"has the default (C|GNsize) =|^plot has the default out|\b(stage|mend|advice|planned|revisions|upgraded|logged)\b"
+CHANGED = r"has the default (C|GNsize) =|^plot has the default out|"
+CHANGED += r"\b(stage|mend|advice|planned|revisions|upgraded|logged)\b"
 
 
 def test_every_released_fact_still_holds(cli):

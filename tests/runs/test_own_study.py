@@ -34,7 +34,8 @@ snn.configure()
 def trial(seed, out, slope):
     x = np.linspace(0, 1, 20)
     print("a line of the user's")
-    return snn.least_squares((lambda p, x: jax.numpy.tanh(p["a"] * x) - slope * x, x), {"a": seed + 1}, steps=3, out=out, resume=True)
+    term = (lambda p, x: jax.numpy.tanh(p["a"] * x) - slope * x, x)
+    return snn.least_squares(term, {"a": seed + 1}, steps=3, out=out, resume=True)
 """
 
 

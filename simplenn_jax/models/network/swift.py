@@ -1,13 +1,14 @@
 """The Swift presets: a whitening stem, convolutions with batch normalisation, and a mean over the image.
 
-They put their work into wide layers on small maps, where matrix products run fastest.
+The small ones pool at once, and so see more images in a short run. The larger ones first work on the full
+map, and learn more from each image.
 """
 
 from typing import NamedTuple
 
 from simplenn_jax.base.trees import Shape
 from simplenn_jax.models.network.layer import Layer
-from simplenn_jax.models.network.layers.activations import Relu
+from simplenn_jax.models.network.layers.activations import Gelu, Relu
 from simplenn_jax.models.network.layers.batchnorm import BatchNorm
 from simplenn_jax.models.network.layers.conv import Conv
 from simplenn_jax.models.network.layers.dense import Dense
@@ -29,15 +30,16 @@ SIZES = {
     "Swift1": Size(32, ((), (32,), (64,), (64,)), 48),
     "Swift2": Size(32, ((), (32,), (64, 64), (96,)), 48),
     "Swift3": Size(32, ((), (48,), (96, 96), (192,)), 48),
-    "Swift4": Size(32, ((), (64,), (128, 128), (256,)), 64),
-    "Swift5": Size(48, ((), (96,), (192, 192), (384,)), 96),
+    "Swift4": Size(32, ((32,), (32, 64), (64, 128), (128,)), 64),
+    "Swift5": Size(32, ((64,), (64, 128), (128, 192), (192,)), 96),
     "Swift6": Size(48, ((64,), (64, 64, 64, 256), (256, 256, 256, 256), (256, 256, 512)), 256),
 }
 _SMALLEST_MAP, _WIDEST_HEAD = 3, 512
 
 
 def _block(channels: int, pooled: bool = False) -> list[Layer]:
-    return [Conv(channels, 3, padding=1, bias=False), *[MaxPool(2)] * pooled, BatchNorm(scale=False), Relu()]
+    convolution = Conv(channels, 3, padding=1, bias=False, identity=True)
+    return [convolution, *[MaxPool(2)] * pooled, BatchNorm(scale=False), Gelu()]
 
 
 def swift(name: str, shape: Shape, classes: int) -> Network:

@@ -43,13 +43,12 @@ def minimise(keeper: Keeper) -> Outcome:
         loop = _after_waiting(loop, waited_seconds() - origin)
         keeper.begin(loop)
         now = now._replace(logbook=loop.unbegun().logbook)
-    clock_start = waited_seconds() - now.logbook.seconds
+    clock_start = waited_seconds() - now.logbook.seconds if loop.config.counts_waiting else None
 
     def run(limited: Loop, first: Snapshot) -> Snapshot:
-        if loop.config.counts_waiting:  # The time between two stretches of steps is waited for too.
-            unseen = waited_seconds() - clock_start - first.logbook.seconds
-            first = first._replace(logbook=first.logbook.charged(unseen))
-        return follow(loop, limited.snapshots(first, timer), [keeper, *watchers, keeper.interrupts])
+        return follow(
+            loop, limited.snapshots(first, timer, clock_start), [keeper, *watchers, keeper.interrupts]
+        )
 
     if loop.config.times_horizon:
         loop, now = with_timed_horizon(loop, now, keeper.problem.afterwork, run)

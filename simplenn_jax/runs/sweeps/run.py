@@ -26,7 +26,7 @@ Spec = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def _numbered(study: Study, earlier: list[Settings], out: Path) -> tuple[list[Settings], list[int]]:
-    """All trials of the folder, of which the `earlier` keep their numbers; and the numbers of the distinct ones."""
+    """The folder's trials, with the `earlier` ones in their places; and the numbers of the distinct ones."""
 
     def identity(trial: Settings) -> str:
         return json.dumps(study.essence(trial), sort_keys=True)
@@ -108,9 +108,7 @@ def run_sweep(spec: Spec, out: Path, function: Callable[..., Any] | None) -> Sum
     if errors := [result["error"] for result in results if result.get("error") and function]:
         if len(errors) == len(results):
             raise InputError(f"the function raised in every trial, first {errors[0]}")
-        warn(
-            f"the function raised in {len(errors)} of {len(results)} trials, first {errors[0]}; trials.csv has all"
-        )
+        warn(f"the function raised in {len(errors)} of {len(results)} trials, first {errors[0]}")
     return summary
 
 
@@ -122,7 +120,7 @@ def sweep(
     Called again with the same `out`, it goes on where it stopped.
 
     Args:
-        function: It runs each trial in place of `train`. It gets the trial's settings as keywords, with `seed` and
-            the trial's folder `out`, and gives a `Fit`, a `Model` or a dict of numbers.
+        function: It runs each trial in place of `train`. It gets the trial's settings as keywords, with
+            `seed` and the trial's folder `out`, and gives a `Fit`, a `Model` or a dict of numbers.
     """
     return run_sweep(spec, Path(out), function).rows

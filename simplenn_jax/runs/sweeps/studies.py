@@ -144,7 +144,8 @@ class FunctionStudy(Study):
             if record:
                 for change in self._function.changes_since(record["function"]):
                     warn(
-                        f"{change} since some trials finished; they are kept, so choose another --out to redo them"
+                        f"{change} since some trials finished; they are kept, "
+                        "so choose another --out to redo them"
                     )
             else:
                 try:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.errors import check_int, check_switch
@@ -26,13 +27,17 @@ from simplenn_jax.models.network.layers.pooling import MaxPool
 
 @dataclasses.dataclass(frozen=True)
 class Conv(WeightedLayer, kind="conv"):
-    """`channels` filters of size x size, and if `bias` a bias. The kernel is (row, column, in, out)."""
+    """`channels` filters of size x size, and if `bias` a bias. The kernel is (row, column, in, out).
+
+    With `identity`, the first filters each start by passing one input channel on. The others are random.
+    """
 
     channels: int
     size: int
     stride: int = 1
     padding: int = 0
     bias: bool = dataclasses.field(default=True, kw_only=True)
+    identity: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         check_int("channels", self.channels)
@@ -40,6 +45,7 @@ class Conv(WeightedLayer, kind="conv"):
         check_int("stride", self.stride)
         check_int("padding", self.padding, least=0)
         check_switch("bias", self.bias)
+        check_switch("identity", self.identity)
 
     @property
     def geometry(self) -> Geometry:
@@ -54,6 +60,12 @@ class Conv(WeightedLayer, kind="conv"):
 
     def init(self, key: Array, shape: Shape, dtype: Any) -> Weights:
         weights = he_normal(key, (self.size, self.size, shape[-1], self.channels), dtype)
+        if self.identity:
+            passed, centre = min(shape[-1], self.channels), self.size // 2
+            # They have the norm of a random filter.
+            ones = math.sqrt(2) * jnp.eye(shape[-1], passed, dtype=dtype)
+            kernel = weights.kernel.at[..., :passed].set(0).at[centre, centre, :, :passed].set(ones)
+            weights = weights._replace(kernel=kernel)
         return weights if self.bias else weights._replace(bias=None)
 
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
