@@ -26,16 +26,17 @@ from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
 
 # The images, their side, the channels in and out, and the geometry.
 LAYERS = {
-    "Swift's first": (16, 32, 3, 32, Geometry(3, 1, 1, 2)),
-    "Swift3's second": (16, 16, 32, 48, Geometry(3, 1, 1, 2)),
-    "Swift3's third": (16, 8, 48, 96, Geometry(3, 1, 1, 1)),
-    "Swift3's fourth": (16, 8, 96, 96, Geometry(3, 1, 1, 2)),
-    "Swift3's last": (16, 4, 96, 192, Geometry(3, 1, 1, 1)),
+    "Swift's first": (32, 32, 3, 32, Geometry(3, 1, 1, 2)),
+    "Swift3's second": (32, 16, 32, 48, Geometry(3, 1, 1, 2)),
+    "Swift3's third": (32, 8, 48, 96, Geometry(3, 1, 1, 1)),
+    "Swift3's fourth": (32, 8, 96, 96, Geometry(3, 1, 1, 2)),
+    "Swift3's last": (32, 4, 96, 192, Geometry(3, 1, 1, 1)),
     "CNN_4layers' first": (16, 32, 3, 32, Geometry(5, 1, 2, 2)),
     "CNN_7layers' second": (8, 32, 32, 32, Geometry(3, 1, 1, 2)),
     "ResNet's first": (4, 224, 3, 64, Geometry(7, 2, 3, 1)),
     "ResNet, 56 pixels": (4, 56, 64, 64, Geometry(3, 1, 1, 1)),
     "ResNet, stride 2": (8, 28, 128, 256, Geometry(3, 2, 1, 1)),
+    "ResNet, 14 pixels": (8, 14, 256, 256, Geometry(3, 1, 1, 1)),
     "ResNet, 7 pixels": (8, 7, 512, 512, Geometry(3, 1, 1, 1)),
 }
 REPEATS = 6

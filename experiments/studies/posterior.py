@@ -39,7 +39,7 @@ def classification() -> tuple[Any, ...]:
         snn.MaxPool(2),
         snn.Dense(10),
     )
-    objective = snn.Objective(snn.Network(data.dim, layers), "cross-entropy", C=1)
+    objective = snn.Objective(snn.Network(data.dim, layers), C=10)
     fit = snn.fit(
         objective,
         snn.NewtonCG(),
@@ -49,7 +49,7 @@ def classification() -> tuple[Any, ...]:
         key=KEY,
         steps=25,
     )
-    return (objective, fit.params, x, data.labels[:200]), None, near, 1 - near
+    return (snn.Objective(objective.model, C=0.2), fit.params, x, data.labels[:200]), 0.01, near, 1 - near
 
 
 def row(name: str, problem: tuple[Any, ...], noise: float | None, *places: np.ndarray) -> list[str]:

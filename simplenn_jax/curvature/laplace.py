@@ -177,7 +177,7 @@ class Posterior:
         return mean.reshape(shape), variance.reshape(shape)
 
     def covariance(self, x: PyTree) -> Array:
-        """Between all outputs of all instances, as a square matrix in the order of `outputs(x)[0].ravel()`."""
+        """Between all outputs of all instances, as a matrix in the order of `outputs(x)[0].ravel()`."""
         inputs = as_instances(x).x
         rows = length(inputs) * math.prod(
             model_of(self._gaussian.objective).output_shape(self._gaussian.params, inputs)

@@ -91,9 +91,8 @@ def just_apply(name: str, operation: Linear, weights: PyTree, x: Array) -> Array
 def fitting_chunk(activations: int, weights: int, cpu: bool) -> int:
     """Instances whose activations fit a core's cache, or enough of them to fill an accelerator."""
     # Each chunk reads every weight and adds a whole gradient, so many weights need many instances.
-    fitting = max(
-        (2**20 if cpu else 2**28) // activations, min(weights // 2**13, 2**25 // activations, 64), 4
-    )
+    amortising = max(min(weights // 2**13, 32), min(weights // 2**15, 64))
+    fitting = max((2**20 if cpu else 2**28) // activations, min(amortising, 2**25 // activations), 4)
     return min(1 << (fitting.bit_length() - 1), 256 if cpu else 2048)
 
 

@@ -19,11 +19,11 @@ from simplenn_jax.recipes.symmetry import mirroring_suits
 
 # docs/auto.md gives the reason for each of these.
 _EFFICIENCY, _LEAST_GAIN = 0.5, 0.7
-_LEAST_IMAGES = dict(zip(SIZES, (0, 15_000, 45_000, 130_000, 200_000, 700_000, 2_400_000), strict=True))
+_LEAST_IMAGES = dict(zip(SIZES, (0, 15_000, 45_000, 70_000, 130_000, 170_000, 1_200_000), strict=True))
 _MOST_EPOCHS, _LEAST_STEPS = 100, 300
 _START_SECONDS = 5
 _LARGE_BATCH_STEPS = 250
-_SHIFT_EPOCHS, _F_SAMPLE = 8, 512
+_SHIFT_EPOCHS, _F_SAMPLE = 5, 512
 
 
 class Choice(NamedTuple):

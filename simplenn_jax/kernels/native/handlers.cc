@@ -166,10 +166,8 @@ ffi::Error normalise(const Normalising& how, const Input& x, const Input& scale,
                     std::all_of(images.begin(), images.end(), is_like_x) &&
                     std::all_of(vectors.begin(), vectors.end(), is_vector);
   if (!fits) return refusal("shapes that differ from those of x");
-  run(how.instructions == static_cast<int64_t>(Instructions::kAvx2) ? kAvx2Normalisations
-                                                                    : kAvx512Normalisations,
-      n);
-  return ffi::Error::Success();
+  const bool is_narrow = how.instructions == static_cast<int64_t>(Instructions::kAvx2);
+  return with_memory([&] { run(is_narrow ? kAvx2Normalisations : kAvx512Normalisations, n); });
 }
 
 ffi::Error normalised(Input x, Input scale, Input bias, Result y, Result statistics, Normalising how) {

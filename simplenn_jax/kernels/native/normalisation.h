@@ -1,144 +1,193 @@
 // Batch normalisation with its scale, bias and activation, and the two linear maps that are its derivative.
 //
-// Each takes one vector of channels in one group at a time, so that its second pass finds them in the cache.
+// Each takes one group at a time, so that its later passes find it in a cache, and reads it in order.
 #pragma once
 
 #include "activations.h"
+#include "tiles.h"
 
+constexpr Index kRun = 16;  // Rows.
+
+// One vector of channels in one group.
 struct Column {
-  Index offset, statistic, channel, count;  // In x, in the means, and in the scale; and the lanes in use.
-};
-
-template <typename Visit>
-SIMPLENN_INLINE void for_columns(const Normalisation& n, Visit visit) {
-  for (Index group = 0; group < n.groups; group++) {
-    for (Index channel = 0; channel < n.channels; channel += kLanes) {
-      const Index offset = group * n.rows * n.channels + channel;
-      visit(Column{offset, group * n.channels + channel, channel, n.channels - channel});
-    }
-  }
-}
-
-struct Means {
-  Floats first, second;
-};
-
-// Of the two vectors that term(place) gives for each row. Partial sums keep the rounding small in a long
-// column.
-template <typename Term>
-SIMPLENN_INLINE Means column_means(const Normalisation& n, const Column& column, Term term) {
-  constexpr Index kRun = 64;
-  Means total = {};
-  for (Index start = 0; start < n.rows; start += kRun) {
-    Means part = {};
-    for (Index row = start; row < std::min(start + kRun, n.rows); row++) {
-      const Means terms = term(column.offset + row * n.channels);
-      part = {part.first + terms.first, part.second + terms.second};
-    }
-    total = {total.first + part.first, total.second + part.second};
-  }
-  const float share = 1.0F / static_cast<float>(n.rows);
-  return {total.first * share, total.second * share};
-}
-
-// The map of one column, once its statistics are known.
-struct Affine {
   Floats mean, inverse_deviation, scale, bias;
-  const float* x;
-  Index count;
-  Activation activation;
+  Floats first, second;  // Two means over its rows, which a pass leaves for the next.
+  Index channel, count;  // The lanes in use.
+  Index ahead;           // From one place to that of a later run.
 
-  SIMPLENN_INLINE Affine(const Normalisation& n, const Column& column, const float* statistics)
-      : mean(load(statistics + column.statistic, column.count)),
-        inverse_deviation(load(statistics + n.groups * n.channels + column.statistic, column.count) +
-                          n.epsilon),
-        scale(load(n.scale + column.channel, column.count)),
-        bias(load(n.bias + column.channel, column.count)),
-        x(n.x),
-        count(column.count),
-        activation(n.activation) {
-    for (Index lane = 0; lane < kLanes; lane++)
-      inverse_deviation[lane] = 1 / std::sqrt(inverse_deviation[lane]);
+  [[nodiscard]] SIMPLENN_INLINE Floats at(const float* array, Index place) const {
+    return load(array + place, count);
   }
-
-  [[nodiscard]] SIMPLENN_INLINE Floats normal(Index place) const {
-    return (load(x + place, count) - mean) * inverse_deviation;
+  // For an array of the shape of x, which is read for the first time.
+  [[nodiscard]] SIMPLENN_INLINE Floats fetched(const float* array, Index place) const {
+    foresee(array + place, ahead);
+    return at(array, place);
   }
-
+  SIMPLENN_INLINE void put(float* array, Index place, Floats values) const {
+    store(array + place, values, count);
+  }
+  [[nodiscard]] SIMPLENN_INLINE Floats normal(Floats x) const { return (x - mean) * inverse_deviation; }
   [[nodiscard]] SIMPLENN_INLINE Floats output(Floats normal) const {
     return multiply_add(normal, scale, bias);
   }
+};
 
-  [[nodiscard]] SIMPLENN_INLINE Floats gated(Floats normal, Floats value) const {
-    return times_slope(activation, output(normal), value);
+struct Terms {
+  Floats first, second;
+};
+
+class Group {
+ public:
+  Group(const Normalisation& n, Index number)
+      : n_(n),
+        number_(number),
+        size_(ceiling(n.channels, kLanes)),
+        columns_(reinterpret_cast<Column*>(
+            scratch(Slot::kSums, size_ * Index{sizeof(Column) / sizeof(uint32_t)}))) {
+    for (Index i = 0; i < size_; i++) {
+      Column& column = columns_[i] = Column{};
+      column.channel = i * kLanes;
+      column.count = n.channels - column.channel;
+      column.ahead = 2 * kRun * n.channels;
+      column.scale = column.at(n.scale, column.channel);
+      column.bias = column.at(n.bias, column.channel);
+    }
   }
+
+  [[nodiscard]] Column* begin() const { return columns_; }
+  [[nodiscard]] Column* end() const { return columns_ + size_; }
+
+  // Places in the statistics.
+  [[nodiscard]] Index mean(const Column& column) const { return number_ * n_.channels + column.channel; }
+  [[nodiscard]] Index variance(const Column& column) const { return mean(column) + n_.groups * n_.channels; }
+
+  void take(const float* statistics) const {
+    for (Column& column : *this) {
+      column.mean = column.at(statistics, mean(column));
+      const Floats squares = column.at(statistics, variance(column)) + n_.epsilon;
+      for (Index lane = 0; lane < kLanes; lane++)
+        column.inverse_deviation[lane] = 1 / std::sqrt(squares[lane]);
+    }
+  }
+
+  // Calls visit(column, place) for each vector.
+  template <typename Visit>
+  SIMPLENN_INLINE void for_each(Visit visit) const {
+    for_runs([&](const Column& stored, Index first, Index end) SIMPLENN_INLINED {
+      const Column column = stored;
+      for (Index place = first; place < end; place += n_.channels) visit(column, place);
+    });
+  }
+
+  // Leaves in each column the means of the two vectors that term(column, place) gives.
+  template <typename Term>
+  SIMPLENN_INLINE void average(Term term) const {
+    for (Column& column : *this) column.first = column.second = Floats{};
+    const float share = 1.0F / static_cast<float>(n_.rows);
+    for_runs([&](Column& stored, Index first, Index end) SIMPLENN_INLINED {
+      const Column column = stored;
+      Terms sums = {};
+      for (Index place = first; place < end; place += n_.channels) {
+        const Terms terms = term(column, place);
+        sums = {sums.first + terms.first, sums.second + terms.second};
+      }
+      stored.first += sums.first;
+      stored.second += sums.second;
+    });
+    for (Column& column : *this) {
+      column.first *= share;
+      column.second *= share;
+    }
+  }
+
+ private:
+  // A few rows at a time are read almost in order, and their partial sums keep the rounding small.
+  template <typename Visit>
+  SIMPLENN_INLINE void for_runs(Visit visit) const {
+    const Index run = n_.rows > 16384 ? 4 * kRun : kRun;
+    for (Index row = 0; row < n_.rows; row += run) {
+      const Index first = (number_ * n_.rows + row) * n_.channels;
+      const Index end = first + std::min(run, n_.rows - row) * n_.channels;
+      for (Column& column : *this) visit(column, first + column.channel, end);
+    }
+  }
+
+  const Normalisation n_;
+  const Index number_, size_;
+  Column* const columns_;
 };
 
 inline void normalise(const Normalisation& given, float* y, float* statistics) {
   const Normalisation n = given;
-  for_columns(n, [&](const Column& column) {
-    const auto value = [&](Index place) { return load(n.x + place, column.count); };
-    const Floats mean = column_means(n, column, [&](Index place) { return Means{value(place), {}}; }).first;
-    const Floats variance = column_means(n, column, [&](Index place) {
-                              const Floats centred = value(place) - mean;
-                              return Means{centred * centred, {}};
-                            }).first;
-    store(statistics + column.statistic, mean, column.count);
-    store(statistics + n.groups * n.channels + column.statistic, variance, column.count);
-    const Affine map(n, column, statistics);
-    for (Index row = 0, place = column.offset; row < n.rows; row++, place += n.channels) {
-      store(y + place, activated(map.activation, map.output(map.normal(place))), column.count);
+  for (Index number = 0; number < n.groups; number++) {
+    const Group group(n, number);
+    group.average([&](const Column& column, Index place)
+                      SIMPLENN_INLINED { return Terms{column.fetched(n.x, place), {}}; });
+    for (Column& column : group) column.mean = column.first;
+    group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
+      const Floats centred = column.at(n.x, place) - column.mean;
+      return Terms{centred * centred, {}};
+    });
+    for (const Column& column : group) {
+      column.put(statistics, group.mean(column), column.mean);
+      column.put(statistics, group.variance(column), column.first);
     }
-  });
+    group.take(statistics);
+    group.for_each([&](const Column& column, Index place) SIMPLENN_INLINED {
+      foresee(y + place, column.ahead);
+      column.put(y, place, activated(n.activation, column.output(column.normal(column.at(n.x, place)))));
+    });
+  }
 }
 
 // With z the normalised x, dz = (dx - mean(dx) - z mean(z dx)) / deviation. That map is its own transpose.
+SIMPLENN_INLINE Floats projected(const Column& column, Floats normal, Floats change) {
+  return column.scale * column.inverse_deviation * (change - column.first - normal * column.second);
+}
+
 inline void tangent(const Normalisation& given, const float* statistics, const float* dx, const float* dscale,
                     const float* dbias, float* dy) {
   const Normalisation n = given;
-  for_columns(n, [&](const Column& column) {
-    const Affine map(n, column, statistics);
-    const Means means = column_means(n, column, [&](Index place) {
-      const Floats change = load(dx + place, column.count);
-      return Means{change, change * map.normal(place)};
+  for (Index number = 0; number < n.groups; number++) {
+    const Group group(n, number);
+    group.take(statistics);
+    group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
+      const Floats change = column.fetched(dx, place);
+      return Terms{change, change * column.normal(column.fetched(n.x, place))};
     });
-    const Floats gain = map.scale * map.inverse_deviation;
-    const Floats slope = load(dscale + column.channel, column.count) - gain * means.second;
-    const Floats shift = load(dbias + column.channel, column.count) - gain * means.first;
-    for (Index row = 0, place = column.offset; row < n.rows; row++, place += n.channels) {
-      const Floats normal = map.normal(place);
-      store(dy + place, map.gated(normal, gain * load(dx + place, column.count) + slope * normal + shift),
-            column.count);
-    }
-  });
+    group.for_each([&](const Column& column, Index place) SIMPLENN_INLINED {
+      const Floats normal = column.normal(column.at(n.x, place));
+      const Floats own = column.at(dscale, column.channel) * normal + column.at(dbias, column.channel);
+      const Floats change = projected(column, normal, column.at(dx, place)) + own;
+      column.put(dy, place, times_slope(n.activation, column.output(normal), change));
+    });
+  }
 }
 
 inline void cotangent(const Normalisation& given, const float* statistics, const float* dy, float* dx,
                       float* dscale, float* dbias) {
   const Normalisation n = given;
+  const auto rows = static_cast<float>(n.rows);
   std::fill_n(dscale, n.channels, 0.0F);
   std::fill_n(dbias, n.channels, 0.0F);
-  for_columns(n, [&](const Column& column) {
-    const Affine map(n, column, statistics);
-    const Means means = column_means(n, column, [&](Index place) {
-      const Floats normal = map.normal(place);
-      const Floats change = map.gated(normal, load(dy + place, column.count));
-      store(dx + place, change, column.count);  // The second pass takes it from there.
-      return Means{change, change * normal};
+  for (Index number = 0; number < n.groups; number++) {
+    const Group group(n, number);
+    group.take(statistics);
+    group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
+      const Floats normal = column.normal(column.fetched(n.x, place));
+      const Floats change = times_slope(n.activation, column.output(normal), column.fetched(dy, place));
+      foresee(dx + place, column.ahead);
+      column.put(dx, place, change);  // The second pass takes it from there.
+      return Terms{change, change * normal};
     });
-    const auto add = [&](float* total, Floats mean) {
-      const Floats sum = load(total + column.channel, column.count) + mean * static_cast<float>(n.rows);
-      store(total + column.channel, sum, column.count);
-    };
-    add(dbias, means.first);
-    add(dscale, means.second);
-    const Floats gain = map.scale * map.inverse_deviation;
-    for (Index row = 0, place = column.offset; row < n.rows; row++, place += n.channels) {
-      const Floats normal = map.normal(place);
-      const Floats change = load(dx + place, column.count);
-      store(dx + place, gain * (change - means.first - normal * means.second), column.count);
+    for (const Column& column : group) {
+      column.put(dbias, column.channel, column.at(dbias, column.channel) + rows * column.first);
+      column.put(dscale, column.channel, column.at(dscale, column.channel) + rows * column.second);
     }
-  });
+    group.for_each([&](const Column& column, Index place) SIMPLENN_INLINED {
+      column.put(dx, place, projected(column, column.normal(column.at(n.x, place)), column.at(dx, place)));
+    });
+  }
 }
 
 constexpr Normalisations kNormalisations = {normalise, tangent, cotangent};

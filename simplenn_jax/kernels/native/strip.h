@@ -82,21 +82,25 @@ class Strip {
       for (Index column = 0; column < pixels; column++, to += step) {
         const Unpooled pixel(from.values, from.winners, start + column / 2 * from.channels,
                              column % 2 * 2 + row % 2);
-        copy(pixel, count, to);
+        copy(pixel, count, to, from.width / 2 * from.channels);
       }
     } else {
       const float* start =
           from.values + (grid_.image * from.height + row) * from.width * from.channels + first_;
       for (Index column = 0; column < pixels; column++, to += step) {
-        copy(Numbers{start + column * from.channels}, count, to);
+        copy(Numbers{start + column * from.channels}, count, to, M * from.width * from.channels);
       }
     }
   }
 
+  // The next row of tiles reads so many numbers `ahead`.
   template <typename Source>
-  static SIMPLENN_INLINE void copy(const Source& source, Index count, float* to) {
+  static SIMPLENN_INLINE void copy(const Source& source, Index count, float* to, Index ahead) {
     Index i = 0;
-    for (; i + kLanes <= count; i += kLanes) store(to + i, source.at(i, kLanes), kLanes);
+    for (; i + kLanes <= count; i += kLanes) {
+      foresee(source.values + i, ahead);
+      store(to + i, source.at(i, kLanes), kLanes);
+    }
     if (i < count) store(to + i, source.at(i, count - i), kLanes);
   }
 

@@ -7,6 +7,13 @@ SIMPLENN_INLINE Words broadcast(uint32_t word) { return Words{} + static_cast<in
 
 inline float* floats(Slot slot, Index count) { return reinterpret_cast<float*>(scratch(slot, count)); }
 
+// Asks for the line so many numbers after `place`, which need not exist. A chunk's arrays have mostly left
+// the caches by the time that they are read again, and the processor does not foresee masked loads.
+SIMPLENN_INLINE void foresee(const float* place, Index ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(
+      reinterpret_cast<uintptr_t>(place) + ahead * sizeof(float)));  // NOLINT(performance-no-int-to-ptr)
+}
+
 // sums += left(row) times the vectors at `right`, which lie `step` words apart, for each row.
 template <int V, typename Left>
 SIMPLENN_INLINE void add_outer_product(Floats (&sums)[kTileRows][V], const uint32_t* right, Left left,

@@ -23,6 +23,7 @@ const uint32_t* transformed_kernel(const float* kernel, Index inputs, Index outp
         uint32_t* to = packed + first * kPoints<M> * (depth + 1) + input / kDepth * width + lane;
         transform<FromTaps<M>, 3>(
             [&](int i, int j) SIMPLENN_INLINED {
+              foresee(from + (3 * i + j) * inputs * outputs, 4 * outputs);
               return load(from + (3 * i + j) * inputs * outputs, outputs - first - lane);
             },
             [&](int i, int j, Floats value)
@@ -39,6 +40,8 @@ inline const float* reversed_kernel(const float* kernel, Index inputs, Index out
   for (Index tap = 0; tap < 9; tap++) {
     for (Index input = 0; input < inputs; input += kLanes) {
       for (Index output = 0; output < outputs; output += kLanes) {
+        for (Index i = 0; i < kLanes; i++)
+          foresee(kernel + (tap * inputs + input) * outputs + output, (kLanes + i) * outputs);
         copy_transposed(kernel + (tap * inputs + input) * outputs + output, outputs, inputs - input,
                         reversed + ((8 - tap) * outputs + output) * inputs + input, inputs, outputs - output);
       }
@@ -65,6 +68,7 @@ SIMPLENN_INLINE void store_tile(const Floats (&y)[M][M], const Results& to, cons
     SIMPLENN_UNROLL
     for (int k = 0; k < M * M; k++) {
       const Index row = grid.row * M + k / M, column = grid.column * M + k % M;
+      foresee(to.values + place(row, column), M * to.columns * to.channels);
       if (row < to.rows && column < to.columns) store(to.values + place(row, column), y[k / M][k % M], count);
     }
     return;
@@ -75,6 +79,7 @@ SIMPLENN_INLINE void store_tile(const Floats (&y)[M][M], const Results& to, cons
     const Index row = grid.row * (M / 2) + i, column = grid.column * (M / 2) + j;
     if (row >= to.rows || column >= to.columns) continue;
     const Index at = place(row, column);
+    foresee(to.values + at, M / 2 * to.columns * to.channels);
     Window window = {};
     if (to.winners.given) window.winner = load_bytes(to.winners.given + at, count);
     SIMPLENN_UNROLL
@@ -234,6 +239,7 @@ __attribute__((noinline)) void add_taps(const Floats* products, const Convolutio
       transform<ToTaps, M + 2>([&](int i, int j) SIMPLENN_INLINED { return products[i * (M + 2) + j]; },
                                [&](int i, int j, Floats value) SIMPLENN_INLINED {
                                  float* to = gradient + ((3 * i + j) * c.inputs + input) * c.outputs + output;
+                                 foresee(to, kTileRows * c.outputs);
                                  store(to, is_first ? value : value + load(to, count), count);
                                });
       products += kPoints<M> + 1;
