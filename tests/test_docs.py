@@ -1,5 +1,6 @@
 """The examples of the README and the manual, each page in one namespace."""
 
+import contextlib
 import re
 import shlex
 import tomllib
@@ -43,8 +44,12 @@ def small(tmp_path, monkeypatch, float32):
     monkeypatch.setattr(load, "_SAMPLE_FILE", tmp_path / "small.npz")
     for name in ("CNN_4layers", "CNN_7layers"):
         monkeypatch.setitem(presets._CLASSIC, name, (3, [[2], [2]], []))
-    monkeypatch.setattr(snn, "configure", lambda: None)
     monkeypatch.chdir(tmp_path)
+    with contextlib.ExitStack() as stack:
+        monkeypatch.setattr(
+            snn, "configure", lambda float64=False: stack.enter_context(jax.enable_x64(float64))
+        )
+        yield
 
 
 @pages_with("python")
