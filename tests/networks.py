@@ -48,7 +48,7 @@ EVERY_LAYER = snn.Network(
             snn.Residual((snn.MaxPool(3, 1, padding=1),), shortcut=(snn.Rescale((1, 2, 3, 3, 2, 1)),)),
             snn.AvgPool(2, 1),
         ),
-        *(snn.Sigmoid(), snn.GlobalAvgPool(), snn.Dense(3), snn.Softmax()),
+        *(snn.Gelu(), snn.Sigmoid(), snn.GlobalAvgPool(), snn.Dense(3), snn.Softmax()),
     ),
 )
 

@@ -11,7 +11,8 @@ import pytest
 import simplenn_jax as snn
 from simplenn_jax.base.backend import Backend, tracing_for
 from simplenn_jax.config.solvers import PRODUCTS
-from simplenn_jax.curvature import laplace
+from simplenn_jax.curvature import laplace, structures
+from simplenn_jax.curvature.jacobian import Coordinates
 from simplenn_jax.models.network.freezing import frozen
 from simplenn_jax.objective.api import placed
 from simplenn_jax.objective.statistics import with_statistics
@@ -85,12 +86,11 @@ def test_each_kind_of_model(case):
 def test_statistics_and_the_laplace_approximation():
     assert operations(with_statistics, *problem(SWIFT, **AS_AUTO), KEY)["convolution"]
     objective, params, data = problem(TINY)
-    assert operations(laplace._curvature, objective, params, data, KEY)["convolution"]
-    basis, scales = (
-        jax.eval_shape(laplace._curvature, objective, params, data, KEY)[0],
-        np.ones(2, np.float32),
-    )
-    assert operations(laplace._moments, objective, params, basis, scales, scales[0], data)["convolution"]
+    assert operations(structures._DECOMPOSED[True], objective, params, data, KEY)["convolution"]
+    axes, x = Coordinates.of(objective, params, data), np.zeros((2, 6, 6, 1), np.float32)
+    factors = jax.eval_shape(structures._DECOMPOSED[True], objective, params, data, KEY)
+    gaussian = laplace._Gaussian(objective, params, axes, structures.Kronecker(factors, axes), 1.0, 1.0)
+    assert operations(laplace._Gaussian.moments, gaussian, x, np.zeros(2, np.int32), 0.0)["convolution"]
 
 
 def test_the_step_of_auto_seldom_waits_for_the_host():

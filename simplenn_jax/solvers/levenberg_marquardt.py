@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from jax import Array
 
 from simplenn_jax.base.backend import for_cpu
 from simplenn_jax.base.errors import notice
@@ -18,21 +18,17 @@ from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.jacobian import Coordinates
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, is_random, model_of
-from simplenn_jax.solvers.damped_systems import AmongResiduals, AmongWeights, Point, System
-from simplenn_jax.solvers.geodesic import Trial, accelerated
+from simplenn_jax.solvers.damped_systems import AmongResiduals, AmongWeights, Point
+from simplenn_jax.solvers.damping_search import damped_step
 from simplenn_jax.solvers.sampling import stream
 from simplenn_jax.solvers.solver import Demand, Progress, Solver
 from simplenn_jax.solvers.status import Status, code, first_of
 
 # docs/least-squares.md gives the reason for each of these.
-_FIRST_DAMPING, _DROP, _BOOST, _PLUNGE = 0.1, 1 / 3, 2.0, 0.01
 _FEW_WEIGHTS, _LEEWAY, _RECALL = 32, 100.0, 0.5
-_ROUNDING = 4.0  # The errors in f, in units of its last place.
-_CLEARLY = 100  # A decrease of so many times the noise would surely be seen.
 # The side of the largest matrix for an exact step, and that of a sketch beyond it.
 _SIDES = {"cpu": (4096, 2048), "accelerator": (16384, 8192)}
 _LEAST_SKETCH = 128
-_MOST_ATTEMPTS = 64
 
 
 class LevenbergMarquardtState(NamedTuple):
@@ -52,17 +48,9 @@ class LevenbergMarquardtInfo(NamedTuple):
     passes: Array
 
 
-class _Search(NamedTuple):
-    """For a damping whose step lowers f."""
-
-    damping: Array  # The next to try; or the last, once it has ended.
-    best: Trial
-    trials: Array
-    predicted: Array  # The decrease.
-    attempts: Array
-    has_risen: Array  # Whether the damping has been too light.
-    has_failed: Array  # Whether a step that should have lowered f clearly did not.
-    has_ended: Array
+def _remembered(curvatures: Array, diagonal: Array) -> Array:
+    """A weight that has ceased to matter keeps its last curvature, which would else fall to nothing."""
+    return jnp.where(diagonal > 0, jnp.maximum(_RECALL * curvatures, diagonal), curvatures)
 
 
 def metric_for(curvatures: Array, decay: Array) -> Array:
@@ -76,43 +64,6 @@ def metric_for(curvatures: Array, decay: Array) -> Array:
     leeway = 1 if len(curvatures) <= _FEW_WEIGHTS else _LEEWAY**2
     relative = jnp.where(is_known, curvatures / usual, 1)
     return jnp.where(decay > 0, 1, usual * relative / jnp.clip(relative, 1 / leeway, leeway))
-
-
-def _searched(
-    system: System, f: Array, gradient: Array, damping: Array, least: Array, noise: Array
-) -> _Search:
-    """The damping rises until a step lowers f. While the decrease would be lost in `noise`, it falls."""
-
-    def attempt(now: _Search) -> _Search:
-        velocity, bend = system.solve(now.damping)
-        predicted = (now.damping * velocity @ (system.metric * velocity) - gradient @ velocity) / 2
-        trial, trials = accelerated(velocity, bend, system.metric, f, predicted)
-        is_lost = predicted <= noise
-        can_fall = is_lost & ~now.has_risen & (now.damping > least)
-        has_ended = jnp.where(is_lost, ~can_fall, trial.f < f) | (now.attempts + 1 >= _MOST_ATTEMPTS)
-        lower = jnp.maximum(_PLUNGE * now.damping, least)
-        higher = _BOOST ** (1 + now.attempts // 2).astype(f.dtype) * now.damping
-        return _Search(
-            damping=jnp.where(has_ended, now.damping, jnp.where(can_fall, lower, higher)),
-            best=trial,
-            trials=now.trials + trials,
-            predicted=predicted,
-            attempts=now.attempts + 1,
-            has_risen=now.has_risen | ~is_lost,
-            has_failed=now.has_failed | (predicted > _CLEARLY * noise),
-            has_ended=has_ended,
-        )
-
-    none, no = jnp.int32(0), jnp.bool_(False)
-    first = _Search(jnp.maximum(damping, least), Trial(gradient, f), none, f, none, no, no, no)
-    return lax.while_loop(lambda now: ~now.has_ended, attempt, first)
-
-
-def _noise(f: Array, weights: Array, diagonal: Array) -> Array:
-    """About how much f changes by its own rounding, and by that of the weights."""
-    eps = _ROUNDING * jnp.finfo(f.dtype).eps
-    jitter = jnp.sum(diagonal * (eps * weights) ** 2)
-    return eps * jnp.abs(f) + jnp.sqrt(jnp.abs(f)) * jnp.sqrt(jitter) / 16 + jitter / 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,9 +136,7 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
         f, gradient = point.slope()
 
         def metric(diagonal: Array | None) -> Array:
-            known = (
-                state.curvatures if diagonal is None else jnp.maximum(_RECALL * state.curvatures, diagonal)
-            )
+            known = state.curvatures if diagonal is None else _remembered(state.curvatures, diagonal)
             return metric_for(known, point.decay)
 
         if solver.space == "residuals":
@@ -195,42 +144,28 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
         else:
             system = AmongWeights(point, gradient, metric, solver.sketch, stream(key, "curvature", k))
 
-        largest = jnp.max(system.diagonal / system.metric) + point.decay
-        largest = jnp.where(largest > 0, largest, 1)
-        damping = jnp.where(state.damping > 0, state.damping, _FIRST_DAMPING * largest)
-        least = jnp.finfo(f.dtype).eps / 4 * jnp.minimum(largest, 1)
-        noise = _noise(f, point.axes.vector(state.params), system.diagonal)
-        search = _searched(system, f, gradient, damping, least, noise)
+        found = damped_step(system, point.axes.vector(state.params), f, gradient, point.decay, state.damping)
 
-        is_sound = jnp.isfinite(f + gradient @ gradient + system.diagonal.sum())
-        # At the minimum, the last step still mends the weights where f can no longer tell.
-        is_taken = is_sound & (search.best.f <= f + noise)
-        has_stalled = ~(is_taken & (search.predicted > noise))
-        is_flat = jnp.all(gradient**2 <= 2 * _CLEARLY * noise * (system.diagonal + point.decay))
-        can_end = has_stalled & (not is_random(objective))
+        grad_norm = jnp.sqrt(gradient @ gradient)
+        is_sound = jnp.isfinite(f + grad_norm + system.diagonal.sum())
+        can_end = found.has_stalled & (not is_random(objective))
         status = first_of(
             (~is_sound, Status.DIVERGED),
-            (can_end & is_flat & ~search.has_failed, Status.CONVERGED),
+            (can_end & found.is_minimum, Status.CONVERGED),
             (can_end, Status.NO_DECREASE),
         )
-        new_f = jnp.where(is_taken, search.best.f, f)
-        ratio = jnp.nan_to_num((f - new_f) / search.predicted, posinf=0, neginf=0)
-        passes = state.passes + 2 + search.trials.astype(f.dtype)
+        passes = state.passes + 2 + found.trials.astype(f.dtype)
         new = LevenbergMarquardtState(
-            params=optax.tree.where(is_taken, point.moved(search.best.step), state.params),
-            damping=jnp.where(
-                has_stalled, damping, jnp.where(search.attempts > 1, 1, _DROP) * search.damping
-            ),
-            curvatures=jnp.maximum(_RECALL * state.curvatures, system.diagonal),
+            params=optax.tree.where(is_sound, point.moved(found.step), state.params),
+            damping=found.next_damping,
+            curvatures=_remembered(state.curvatures, system.diagonal),
             passes=passes,
             progress=Progress(k + 1, k + 1, status),
         )
-        grad_norm = jnp.sqrt(gradient @ gradient)
-        return (
-            new,
-            LevenbergMarquardtInfo(new_f, grad_norm, ratio, search.damping, search.attempts, passes),
-            f,
+        info = LevenbergMarquardtInfo(
+            found.f, grad_norm, found.ratio, found.damping, found.factorisations, passes
         )
+        return new, info, f
 
     def sample_size(self, total: int) -> int:
         return total
@@ -248,11 +183,9 @@ class LevenbergMarquardt(LevenbergMarquardtOptions, Solver):
         return self.sketch or (model.weights if self.space == "weights" else model.outputs * total)
 
     def demand(self, model: Footprint, total: int) -> Demand:
+        # A sum's matrix, its copy in the all-reduce and a factor; and a chunk's rows on their way to them.
+        matrices = 3 * self._side(model, total) ** 2
+        usual_chunk = min(dense.CHUNK_ENTRIES, 256 * model.weights)
+        rows = 4 * max(usual_chunk, model.outputs * model.weights * model.group)
         size = model.params // model.weights
-        matrices = 3 * size * self._side(model, total) ** 2
-        rows = (
-            4
-            * size
-            * max(min(dense.CHUNK_ENTRIES, 256 * model.weights), model.outputs * model.weights * model.group)
-        )
-        return Demand(12, 10, True, matrices + rows, 0, (4 * total, 4 * total))
+        return Demand(12, 10, True, size * (matrices + rows), 0, (4 * total, 4 * total))

@@ -85,6 +85,7 @@ def run_settings(loop: Loop, inputs: Json) -> dict[str, Any]:
 def describe_run(loop: Loop, inputs: Json) -> dict[str, Any]:
     """The content of config.json, as it reads back. `inputs` describes the data and the network."""
     record = {
+        "settings": None,  # It comes first, because `is_run_folder` knows the file by that.
         "counts_waiting": loop.config.counts_waiting,
         "times_horizon": loop.config.times_horizon,
         "backend": loop.data.execution.backend._replace(bfloat16=loop.objective.bfloat16)._asdict(),
@@ -92,8 +93,8 @@ def describe_run(loop: Loop, inputs: Json) -> dict[str, Any]:
         "revised": [],
         **environment(),
         **inputs,
-        "settings": run_settings(loop, inputs),
     }
+    record["settings"] = run_settings(loop, inputs)
     return json.loads(json.dumps(record))
 
 

@@ -141,3 +141,12 @@ def test_a_kink_is_no_convergence():
 def test_bad_input_names_its_term(term, cause):
     with pytest.raises(snn.InputError, match=f"the term 'bad'.*{cause}"):
         snn.least_squares({"good": (u, T), "bad": term}, NET)
+
+
+def test_many_weights_whose_sizes_differ_by_far():
+    sizes = np.geomspace(1e-4, 1e4, 60)
+    matrix = np.random.default_rng(0).normal(size=(200, 60))
+    rows = matrix / sizes, np.tanh(matrix.mean(1))
+    fit = snn.least_squares((lambda w, row: jnp.tanh(row[0] @ w / 60) - row[1], rows), np.zeros(60))
+    assert (fit.status, len(fit.history) < 40) == (snn.Status.CONVERGED, True)
+    np.testing.assert_allclose(fit.params, sizes, rtol=1e-9)

@@ -204,7 +204,7 @@ def test_any_model_with_a_loss_of_ones_own(solver):
         ({"model": lambda p, x: p["w"] @ x}, (200, 1), r"batch of shape \(2, 10\)"),
         ({"loss": lambda z, y: z - y}, (200, 1), r"scalar, not shape \(1,\)"),
         ({}, (200, 3), r"\(200, 1\).*\(200, 3\)"),
-        ({}, (199, 1), r"\(200, 10\) and \(199, 1\)"),
+        ({}, (199, 1), r"x has shape \(200, 10\), y has shape \(199, 1\)"),
     ],
 )
 def test_wrong_shapes_are_named(change, y, message):

@@ -66,9 +66,12 @@ def test_running_statistics_fit_the_weights_and_a_bad_batch_is_survived(float32)
     assert (predict(model.unwrap(stepper.params(state)), x).argmax(1) == y).mean() > 0.9
 
 
-def test_newton_is_refused():
-    with pytest.raises(snn.InputError, match="FastNewton, SGD, Adam or Optax"):
-        snn.stepper(snn.Objective(linear), snn.NewtonCG(), instances=5)
+def test_a_solver_without_a_step_on_a_batch_is_refused():
+    class Whole(snn.Solver, abstract=True):
+        name = "whole"
+
+    with pytest.raises(snn.InputError, match="whole defines no `on_batch`"):
+        snn.stepper(snn.Objective(linear), Whole(), instances=5)
 
 
 def test_vmap_over_seeds_gives_each_seeds_own_run(float32):

@@ -79,7 +79,7 @@ def test_the_newer_emitters_are_predicted_where_only_configure_avoids_them(
     def megabytes(flags):
         monkeypatch.setenv("XLA_FLAGS", " ".join(flags))
         solver = snn.NewtonCG(512, CGmax=2, product="linearised")
-        return snn.memory_report(CNN, solver, 1024, devices=2)["peak_bytes"] / 2**20
+        return snn.memory_report(CNN, solver, 1024, devices=2, kernels="xla")["peak_bytes"] / 2**20
 
     monkeypatch.setattr(emitters.importlib.metadata, "version", lambda name: jaxlib)
     assert megabytes(emitters.process_flags()) == pytest.approx(560, rel=0.15)
@@ -131,7 +131,7 @@ def test_the_backlog_is_predicted_and_avoided_where_it_may_not_fit(monkeypatch):
     assert [(r["product"], r["low_memory"]) for r in (short, long)] == [("stored", False), ("stored", True)]
     assert forced["peak_bytes"] == long["peak_bytes"] < short["peak_bytes"] - 2**27
     if not why_missing():  # Our own kernels leave none.
-        assert forced["peak_bytes"] < report(30, "compiled")["peak_bytes"] < short["peak_bytes"]
+        assert report(30, "compiled")["peak_bytes"] < short["peak_bytes"] - 2**27
     monkeypatch.setattr(peak, "usable_cores", lambda: jax.device_count() + 1)
     assert report(1000)["low_memory"] is False
 
