@@ -52,7 +52,7 @@ def lbfgs(terms: dict[str, Any], params: Any) -> Stepping:
 
 
 def optimistix(terms: dict[str, Any], params: Any) -> Stepping:
-    """Its Levenberg-Marquardt, with the normal equations, which are faster than its default of QR."""
+    """Its Levenberg-Marquardt. Its Jacobian takes nearly all the time, so QR is no slower than this solver."""
     import equinox
     import lineax
     import optimistix
