@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 QUICK := tests/data tests/kernels tests/release tests/solvers/test_reference.py tests/solvers/test_parts.py
-EXTRAS := --extra sklearn --extra pretrained --extra tensorboard
+EXTRAS := --extra sklearn --extra pretrained --extra onnx --extra tensorboard
 NATIVE := simplenn_jax/kernels/native
 BUILT_FROM := pyproject.toml setup.py $(wildcard $(NATIVE)/*)
 CLANG ?= .tools/bin

@@ -1,12 +1,13 @@
-"""scikit-learn classifiers. They need the extra: pip install "simplenn-jax[sklearn]"."""
+"""scikit-learn estimators. They need the extra: pip install "simplenn-jax[sklearn]"."""
 
 import contextlib
 import dataclasses
+import math
 import numbers
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -16,6 +17,7 @@ from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.config.solvers import as_solver
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.images import Dim, check_dim, clean_images, square_dim
+from simplenn_jax.data.kinds import CLASSIFICATION, REGRESSION
 from simplenn_jax.data.labels import classes_of, clean_labels
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.models.network.layers.activations import Relu
@@ -54,7 +56,7 @@ def _dense(rows: Any) -> np.ndarray:
     return (rows if isinstance(rows, np.ndarray) else rows.toarray()).astype(np.float64)
 
 
-class _Classifier(ClassifierMixin, BaseEstimator):
+class _Estimator(BaseEstimator):
     """scikit-learn's side of the contract. A subclass says how to train."""
 
     net: Any
@@ -70,12 +72,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        if (labels := np.asarray(y)).ndim == 2 and labels.shape[1] > 1:  # One-hot, or a row.
-            y = clean_labels(labels)
-        X, y = validate_data(self, X, y, **_ANY_ARRAY)  # pyright: ignore[reportAssignmentType]
-        check_classification_targets(y)
-        net, classes, self.scaler_, self._flat = self.net, np.unique(y), None, X.ndim == 2
+    def _fit(self, X: Any, y: Any, task: str, outputs: int) -> None:
+        net, self.scaler_, self._flat = self.net, None, X.ndim == 2
         declared = declared_input(net) if is_network_file(net) else getattr(net, "input_shape", None)
         dim = self.dim or declared
         if self._flat and dim is None and net in (None, *PRESETS) and not _are_images(X, net):
@@ -83,19 +81,18 @@ class _Classifier(ClassifierMixin, BaseEstimator):
                 f"rows of {X.shape[1]} values are no image, so they get a dense network; `dim` sets a shape"
             )
             dim, self.scaler_ = (1, 1, X.shape[1]), StandardScaler().fit(_dense(X))
-            net = Network(dim, (Dense(_HIDDEN_UNITS), Relu(), Dense(len(classes_of(clean_labels(y))))))
+            net = Network(dim, (Dense(_HIDDEN_UNITS), Relu(), Dense(outputs)))
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        model = self._train(Dataset(self._images(X, dim), y, source={}), net, int(seed))
+        model = self._train(Dataset(self._images(X, dim), y, source={}, task=task), net, int(seed))
         if model.result["status"] == "diverged":
             raise FloatingPointError("training diverged; try a lower learning rate")
         if self.scaler_ and model.preprocessing:  # A table's rows may lie far from those of training.
             model = dataclasses.replace(
                 model, preprocessing=dataclasses.replace(model.preprocessing, peak=None)
             )
-        self.model_, self.classes_ = model, classes
-        return self
+        self.model_ = model
 
     def _images(self, X: Any, dim: Any) -> np.ndarray:
         return clean_images(self.scaler_.transform(_dense(X)) if self.scaler_ else X, dim, self.pixel_order)
@@ -107,6 +104,17 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             X = validate_data(self, X, reset=False, **_ANY_ARRAY)
         return self.model_.scores(self._images(X, check_dim(self.model_.net.input_shape)))
 
+
+class _Classifier(ClassifierMixin, _Estimator):
+    def fit(self, X: Any, y: Any) -> Self:
+        if (labels := np.asarray(y)).ndim == 2 and labels.shape[1] > 1:  # One-hot, or a row.
+            y = clean_labels(labels)
+        X, y = validate_data(self, X, y, **_ANY_ARRAY)  # pyright: ignore[reportAssignmentType]
+        check_classification_targets(y)
+        self._fit(X, y, CLASSIFICATION, len(classes_of(clean_labels(y))))
+        self.classes_ = np.unique(y)
+        return self
+
     def predict(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         return self.classes_[scores.argmax(1)]
@@ -116,14 +124,24 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return self.model_.probabilities(scores)
 
 
-class NewtonClassifier(_Classifier):
-    """`train` as an estimator. X is NHWC images, or rows, which hold channel planes where they are images.
+class _Regressor(RegressorMixin, _Estimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
-    Rows are images if `dim` or the network gives a shape, or if they are square images that the preset can
-    take. Other rows are standardised by `scaler_`, and get a dense network in place of the preset. A
-    solver's fields are nested parameters, such as `solver__xi`. After `fit`, `model_` is the `Model`.
-    """
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_ANY_ARRAY)  # pyright: ignore[reportAssignmentType]
+        self._output_shape = y.shape[1:]
+        self._fit(X, y, REGRESSION, math.prod(y.shape[1:]))
+        return self
 
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return self.model_.meaning.decoded(scores).reshape(len(scores), *self._output_shape)
+
+
+class _ByTrain(_Estimator):
     def __init__(
         self,
         net: Any = "CNN_4layers",
@@ -158,17 +176,12 @@ class NewtonClassifier(_Classifier):
 
     def _train(self, data: Dataset, net: Any, seed: int) -> Model:
         if "auto" in (self.solver, self.net):
-            raise InputError("for `auto`, use simplenn_jax.sklearn.AutoClassifier")
+            raise InputError("for `auto`, use simplenn_jax.sklearn.AutoClassifier or AutoRegressor")
         options = {name: getattr(self, name) for name in ("C", "loss", "steps", "time_max")}
         return train(data, net, self.solver, seed=seed, **options)
 
 
-class AutoClassifier(_Classifier):
-    """`auto` as an estimator, for the same X as `NewtonClassifier`. Whatever is None is chosen by rule.
-
-    `options` holds any further arguments of `auto`, such as `{"flip": False}`.
-    """
-
+class _ByAuto(_Estimator):
     def __init__(
         self,
         time_max: float | None = 60,
@@ -188,3 +201,27 @@ class AutoClassifier(_Classifier):
             {"flip": False} if self.scaler_ else {}
         )
         return auto(data, self.time_max, **options | (self.options or {}))
+
+
+class NewtonClassifier(_Classifier, _ByTrain):
+    """`train` as an estimator. X is NHWC images, or rows, which hold channel planes where they are images.
+
+    Rows are images if `dim` or the network gives a shape, or if they are square images that the preset can
+    take. Other rows are standardised by `scaler_`, and get a dense network in place of the preset. A
+    solver's fields are nested parameters, such as `solver__xi`. After `fit`, `model_` is the `Model`.
+    """
+
+
+class NewtonRegressor(_Regressor, _ByTrain):
+    """Like `NewtonClassifier`, for one or several numbers per instance."""
+
+
+class AutoClassifier(_Classifier, _ByAuto):
+    """`auto` as an estimator, for the same X as `NewtonClassifier`. Whatever is None is chosen by rule.
+
+    `options` holds any further arguments of `auto`, such as `{"flip": False}`.
+    """
+
+
+class AutoRegressor(_Regressor, _ByAuto):
+    """Like `AutoClassifier`, for one or several numbers per instance."""

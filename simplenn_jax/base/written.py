@@ -25,7 +25,7 @@ class Kind(enum.Enum):
 # For the formats that have a sign of their own.
 _SIGNS = {
     Kind.MODEL: rb'(?s)^.{8}\{"__metadata__":\{"simplenn_jax":"\{[^{]*\\"kind\\": \\"model\\"',
-    Kind.PREDICTIONS: rb'^(file|instance),label,"?p\(',
+    Kind.PREDICTIONS: rb'^(file|instance),(label,"?p|"?predicted)\(',
 }
 
 
@@ -50,3 +50,8 @@ def is_run_folder(folder: Path) -> bool:
                 if re.match(rb'\{\s*"format_version": \d+,\s*"(settings|parallel)"', file.read(_END)):
                     return True
     return False
+
+
+def kind_of_model_file(path: Path) -> Kind:
+    """What `Model.save` writes under this name."""
+    return Kind.EXPORT if path.suffix.lower() == ".onnx" else Kind.MODEL

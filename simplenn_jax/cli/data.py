@@ -11,7 +11,23 @@ from simplenn_jax.cli.options import READING, Data, Json, Overwrite, flags_of, w
 from simplenn_jax.cli.output import say, say_json, say_table
 
 
-@with_flags([*READING, "resize", "crop"])
+def _show_labels(facts: dict[str, Any]) -> None:
+    classes, outputs = facts["classes"], facts["outputs"]
+    if classes:
+        say(f"{len(classes)} classes")
+        say_table(("class", "images"), [(c["label"], c["count"]) for c in classes])
+    elif not outputs:
+        say("no labels")
+    elif facts["task"] == "multilabel":
+        say(f"{len(outputs)} tags, for the task multilabel")
+        say_table(("tag", "images"), [(tag["label"], tag["count"]) for tag in outputs])
+    else:
+        say("numbers, for the task regression")
+        ends = ("least", "mean", "largest")
+        say_table(("number", *ends), [(o["label"], *(f"{o[end]:.10g}" for end in ends)) for o in outputs])
+
+
+@with_flags([*READING, "task", "resize", "crop"])
 def data(
     path: Data = None,
     out: Annotated[Path, typer.Option(help="Where to draw the sheet of samples.")] = Path("samples.png"),
@@ -41,7 +57,7 @@ def data(
     say(f"{facts['count']} images of shape {'x'.join(map(str, facts['shape']))}{test}")
     low, high = facts["range"]
     say(f"pixels run from {low:g} to {high:g}; training will divide them by {facts['scale']:g}")
-    say(f"{len(facts['classes'])} classes" if facts["classes"] else "no labels")
-    if facts["classes"]:
-        say_table(("class", "images"), [(c["label"], c["count"]) for c in facts["classes"]])
+    _show_labels(facts)
+    if facts["groups"]:
+        say(f"{facts['groups']} groups, each of which stays on one side of every split")
     say(f"samples are drawn in {out}; if they lie on their side, change --pixel_order")

@@ -14,15 +14,22 @@ from simplenn_jax.cli.session import configure_for
 _MOST_CONFUSION = 30
 
 
-def _show(report: dict[str, Any], total: int, top_k: int | None) -> None:
-    say(f"accuracy: {percent(report['accuracy'])} of {report['count']} images")
+def _show(report: dict[str, Any], metrics: Any, total: int, top_k: int | None) -> None:
+    from simplenn_jax.reports.predictions import table_of_outputs
+
+    first, *others = metrics
+    say(f"{first.title}: {first.text(report[first.name])} of {report['count']} images")
     if report["copies"] == total:
         say("every one of them is an exact copy of a training image, so this tells nothing of new images")
     elif report["copies"]:
-        figure = percent(report["accuracy_with_copies"])
+        figure = first.text(report[f"{first.name}_with_copies"])
         say(f"{report['copies']} more are exact copies of training images; with them it is {figure}")
-    if report["balanced_accuracy"] is not None:
-        say(f"balanced accuracy: {percent(report['balanced_accuracy'])}")
+    for metric in (metric for metric in others if report[metric.name] is not None):
+        say(f"{metric.title}: {metric.text(report[metric.name])}")
+    if "classes" not in report:
+        if report["outputs"]:
+            say_table(*table_of_outputs(report["outputs"]))
+        return
     if top_k:
         say(f"top-{top_k} accuracy: {percent(report['top_k_accuracy'])}")
     classes, wide = report["classes"], len(report["classes"]) > _MOST_CONFUSION
@@ -70,6 +77,8 @@ def predict(
     if out is not None:
         check_output(out, Kind.PREDICTIONS, [model_path, data, flags.get("table")], overwrite)
     model = load_model(model_path)
+    if top_k and model.task != "classification":
+        raise InputError(f"--top_k ranks classes, which a model for {model.task} does not have")
     reading = model.reading_of_new_data
     if "pixel_order" in flags:  # It then holds for any way of storing the images.
         reading["like"] = [None, *reading["like"][1:]]
@@ -86,6 +95,7 @@ def predict(
     elif as_json:
         say_json(predictions.report(top_k))
     elif predictions.are_scored:
-        _show(predictions.report(top_k), len(dataset), top_k)
-    if model.loss == "mse" and not model.calibration and (out is not None or prints_table):
+        _show(predictions.report(top_k), model.meaning.metrics, len(dataset), top_k)
+    is_uncalibrated = model.meaning.has_probabilities and model.loss == "mse" and not model.calibration
+    if is_uncalibrated and (out is not None or prints_table):
         tell("under mse, the probabilities rank the classes but are not calibrated; train with --calibrate")

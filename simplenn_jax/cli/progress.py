@@ -27,12 +27,11 @@ class ProgressBar(Watcher):
         tell(f"compiled in {seconds:.1f} s; training")
         form = "{desc} {bar} {percentage:3.0f}% {remaining} left"
         done = 0 if first.state is None else _share_done(loop, first)
-        self._bar = tqdm(
-            desc=loop.solver.name, total=1, initial=done, bar_format=form, disable=None, leave=False
-        )
+        self._bar = tqdm(desc="training", total=1, initial=done, bar_format=form, disable=None, leave=False)
 
     def seen(self, loop: Loop, now: Snapshot) -> None:
-        self._bar.update(_share_done(loop, now) - self._bar.n)
+        if now.state is not None:
+            self._bar.update(_share_done(loop, now) - self._bar.n)
 
     def ended(self, loop: Loop, last: Snapshot) -> None:
         self._bar.close()

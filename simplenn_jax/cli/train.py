@@ -14,10 +14,9 @@ from simplenn_jax.cli.session import configure_for, exit_if_failed, recorded_dev
 from simplenn_jax.config.auto_defaults import AUTO_DEFAULTS
 
 
-def _report(model: Any, out: Path) -> None:
+def _report_steps(result: dict[str, Any]) -> None:
     from simplenn_jax.solvers.status import Status
 
-    result, metrics = model.result, model.meaning.metrics
     unit = "iteration" if "iter_max" in result["settings"] else "epoch"
     say(f"status: {result['status']} ({Status(result['status']).message})")
     if result["f"] is not None:
@@ -26,6 +25,18 @@ def _report(model: Any, out: Path) -> None:
         say(
             f"the model and its f are those of {unit} {result['best_iteration']}, the best on validation data"
         )
+
+
+def _report(model: Any, out: Path, is_plain: bool) -> None:
+    """A plain ending says nothing of the solver, unless it has failed."""
+    from simplenn_jax.solvers.status import Status
+    from simplenn_jax.tasks.estimate import in_words
+
+    result, metrics = model.result, model.meaning.metrics
+    if is_plain and not Status(result["status"]).failed:
+        say(f"the model is trained, after {result['seconds']:.1f} s")
+    else:
+        _report_steps(result)
     for part in ("val", "test"):
         for metric in metrics:
             if (value := result[f"{part}_{metric.name}"]) is not None:
@@ -34,6 +45,8 @@ def _report(model: Any, out: Path) -> None:
         figure = metrics[0].text(result[f"test_{metrics[0].name}_with_copies"])
         say(f"{copies} test images are exact copies of training images, and do not count")
         say(f"test {metrics[0].title} with the copies: {figure}")
+    if estimate := result.get("estimate"):
+        say(in_words(estimate, metrics[0]))
     say(f"run folder: {out}")
 
 
@@ -89,7 +102,11 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
         if not resume:
             out = out or fresh_name()
             flags.setdefault("data", SAMPLE)
-        watchers = [Log(tell), ProgressBar(), *([TensorBoard(out)] if tensorboard else [])]
+        watchers = [
+            *([] if choosing else [Log(tell)]),
+            ProgressBar(),
+            *([TensorBoard(out)] if tensorboard else []),
+        ]
         request = Request(
             out, resume, watchers if is_leader() else [], model_file=model_file, overwrite=overwrite
         )
@@ -109,7 +126,7 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
             if as_json:
                 say_json(model.result | {"folder": str(out)})
             else:
-                _report(model, out)
+                _report(model, out, choosing)
         exit_if_failed(model.result)
 
     command.__doc__ = about

@@ -6,8 +6,12 @@ _RULED = "net C group first_batch flip alternate shift reflect mirror bfloat16 r
 
 AUTO_DEFAULTS = dict.fromkeys(_RULED.split(), _BY_RULE) | {
     "time_max": f"{DEFAULT_SECONDS:g}",
-    "solver": "fast-newton, or newton for the head of a pretrained network",
-    "loss": "cross-entropy",
+    "solver": "fast-newton",
+    "loss": "cross-entropy, or mse for regression and for an exact head",
+    "estimate": "on",
+    "exact_head": "on, where only the head is trained",
+    "anchor": "on, for a model that was pretrained",
+    "keep": "last, or gain where pretrained layers are trained",
     "calibrate": "on",
     "channel_mean": "on",
     "freeze": "0, or chosen with --pretrained",

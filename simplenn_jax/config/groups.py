@@ -40,7 +40,9 @@ class Limits:
     step_max: int | None = option(None, "Stop after this many steps, also within an epoch.")
     patience: int | None = option(None, "Stop after this many records with no better validation.")
     keep: str = option(
-        "last", "The model to keep: best on --val; or last, unless an earlier one is better beyond chance."
+        "last",
+        "The model to keep: best on --val; last, unless an earlier one is better beyond chance; or gain, "
+        "which is last, unless the first weights validate as well.",
     )
 
     def __post_init__(self) -> None:
@@ -49,13 +51,15 @@ class Limits:
             _if_given(check_int, "the number of iterations or epochs", limit, 0)
         _if_given(check_int, "step_max", self.step_max, 0)
         _if_given(check_int, "patience", self.patience)
-        check_choice("keep", self.keep, ("last", "best"))
+        check_choice("keep", self.keep, ("last", "best", "gain"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Learning:
     solver: Any = option("newton", "newton, fast-newton, levenberg-marquardt, sgd or adam.", kind=str)
-    task: str = option("classification", "What the labels mean.")
+    task: str | None = option(
+        None, "classification, multilabel or regression.", shown="the one that the labels allow"
+    )
     loss: str = option("mse", "mse or cross-entropy.")
     C: float | None = option(
         None, "The regulariser is |weights|^2 / (2 C l); inf drops it.", shown="500 / l, and at least 0.01"
@@ -64,6 +68,9 @@ class Learning:
     balance: bool = option(False, "Weight each class equally, however many images it has.")
     calibrate: bool = option(
         False, "Make the probabilities mean what they say. Without --val it may train twice."
+    )
+    estimate: bool = option(
+        False, "Tell how well the model will do on new images. Without --val it may train twice."
     )
     group: int = option(32, "Images that share statistics in batch normalisation.")
     seed: int = option(0, "The source of all randomness.")
@@ -83,10 +90,20 @@ class Learning:
 class Transfer:
     pretrained: str | None = option(
         None,
-        "Start from this network: a folder, or a name on the Hugging Face hub such as timm/resnet18.a1_in1k.",
+        "Start from this network: a folder, or a name on the Hugging Face hub such as facebook/dinov2-small.",
     )
     freeze: str | int = option(0, "Hold this many of the first weighted layers, or all but the head.")
     new_head: bool = option(False, "With --init, replace the last layer, and forget the model's classes.")
+    anchor: bool = option(
+        False, "With --init, pull toward its weights and move them with care, as --pretrained does."
+    )
+    exact_head: bool = option(
+        False, "With --freeze all, solve the head exactly under mse, and choose C by leaving images out."
+    )
+
+    @property
+    def is_anchored(self) -> bool:
+        return self.anchor or self.pretrained is not None
 
     def __post_init__(self) -> None:
         if self.pretrained is not None:
@@ -136,8 +153,13 @@ class Reading:
     file_column: str | None = option(
         None, "A table's column of files: its name, number from 0, first or last."
     )
-    label_column: Any = option(None, "Likewise, its labels. Repeat it for one-hot columns.", kind=TEXTS)
+    label_column: Any = option(None, "Likewise, its labels. Repeat it for several columns.", kind=TEXTS)
     split_column: str | None = option(None, "Likewise, its parts, such as train and test; or none.")
+    split_by: str | None = option(
+        None,
+        "Likewise, its groups, which every split keeps together; or none.",
+        shown="one named like patient",
+    )
     index_base: int | None = option(None, "The first index of LIBSVM text, 0 or 1.")
 
 

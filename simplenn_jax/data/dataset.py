@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 
 from simplenn_jax.base.errors import InputError, check_real
 from simplenn_jax.base.mapped import blocks, collected, in_blocks, is_mapped
+from simplenn_jax.data.groups import Rule, by_groups, checked_groups, group_numbers
 from simplenn_jax.data.images import clean_images
-from simplenn_jax.data.labels import clean_labels
+from simplenn_jax.data.kinds import CLASSIFICATION, KINDS, checked_labels
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,12 +20,17 @@ class Dataset:
 
     Attributes:
         images: NHWC; uint8 where that loses nothing, else float32. A large set of files is mapped, read-only.
-        labels: Integers or text, one per image; None for unlabelled data.
+        labels: A class for each image, as an integer or text; None for unlabelled data. For "regression", a
+            number or a row of them. For "multilabel", a row of booleans, which may be given as a set of tags.
         test: The test part that came in the same file.
         source: The arguments of `load_dataset` that read it, so that a run can read it again.
         val: The validation part that came in the same file.
         names: Each image's file, where it came from one.
         inputs: The files and folders that were read for it.
+        task: "classification", "multilabel" or "regression"; by default the one that the labels allow. Whole
+            numbers are classes.
+        label_names: The name of each column of the labels, for the last two tasks.
+        groups: For each image, its patient or the like. Every split keeps a group on one side.
     """
 
     images: np.ndarray
@@ -36,15 +41,19 @@ class Dataset:
     val: "Dataset | None" = None
     names: np.ndarray | None = dataclasses.field(default=None, repr=False)
     inputs: tuple[Path, ...] = dataclasses.field(default=(), repr=False)
+    task: str | None = None
+    label_names: tuple[str, ...] | None = None
+    groups: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.source is None:  # `load_dataset` has cleaned its own, and knew their shape.
             object.__setattr__(self, "images", clean_images(self.images))
         if self.labels is not None:
-            labels = clean_labels(self.labels)
-            if len(labels) != len(self.images):
-                raise InputError(f"there are {len(self.images)} images but {len(labels)} labels")
-            object.__setattr__(self, "labels", labels)
+            found = checked_labels(self.labels, len(self), self.task, self.label_names)
+            for name, value in zip(("labels", "task", "label_names"), found, strict=True):
+                object.__setattr__(self, name, value)
+        if self.groups is not None:
+            object.__setattr__(self, "groups", checked_groups(self.groups, len(self)))
 
     def __len__(self) -> int:
         return len(self.images)
@@ -60,24 +69,44 @@ class Dataset:
             images = collected((len(places), *self.dim), self.images.dtype, in_blocks(self.images, places))
         else:
             images = self.images[rows]
-        labels, names = (None if column is None else column[rows] for column in (self.labels, self.names))
-        part = Dataset(images, labels, self.test, {}, val=self.val, names=names)
+        columns = {name: getattr(self, name) for name in ("labels", "names", "groups")}
+        columns = {name: column[rows] for name, column in columns.items() if column is not None}
+        part = dataclasses.replace(self, images=images, source={}, inputs=(), **columns)
         object.__setattr__(part, "source", None)
         return part
 
     def split(self, share: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """The rest, and a held-out `share` of each class. Every class keeps an instance in the rest."""
-        held = checked_split(self, share, seed, held_out_rows)
+        """The rest, and a held-out `share` of each class. Every class keeps an instance in the rest.
+
+        Data with `groups` gives up that share of its groups.
+        """
+        held = checked_split(self, share, seed, held_out_rows if self.task == CLASSIFICATION else any_rows)
         return self[~held], self[held]
 
 
-def checked_split(data: Dataset, share: float, seed: int, rule: Callable[..., np.ndarray]) -> np.ndarray:
-    """The mask that a `rule` like `held_out_rows` gives, or a refusal."""
+def for_task(data: Dataset, task: str | None) -> Dataset:
+    """With its labels taken as those of `task`. A task of one's own takes them as they are."""
+    if data.labels is None or task not in KINDS or task == data.task:
+        return data
+    changed = dataclasses.replace(data, task=task, source=data.source or {})
+    object.__setattr__(changed, "source", data.source)
+    return changed
+
+
+def checked_split(data: Dataset, share: float, seed: int, rule: Rule) -> np.ndarray:
+    """The mask that a `rule` like `held_out_rows` gives for whole groups, or a refusal."""
     check_real("the held-out share", share, "(0, 1)")
-    held = rule(required_labels(data), share, seed)
+    numbers = group_numbers(data.groups, len(data))
+    held = by_groups(rule, required_labels(data), numbers, share, seed)
     if not held.any():
-        raise InputError(f"a share of {share} of {len(data)} images holds out none; raise it")
+        what = f"{len(data)} images" if data.groups is None else f"{len(set(numbers))} groups (--split_by)"
+        raise InputError(f"a share of {share} of {what} holds out none; raise it")
     return held
+
+
+def any_rows(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """`held_out_rows`, whatever the labels are."""
+    return held_out_rows(np.zeros(len(labels)), share, seed)
 
 
 def held_out_rows(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -116,4 +145,6 @@ def sha256(data: Dataset) -> str:
     """Of the contents, so the same images have the same digest in any format."""
     digest = sha256_of(data.images)
     digest.update(repr(required_labels(data).tolist()).encode())
+    for column in (data.label_names, data.groups):
+        digest.update(b"" if column is None else repr(np.asarray(column).tolist()).encode())
     return digest.hexdigest()

@@ -28,7 +28,10 @@ def clean_labels(labels: Any) -> np.ndarray:
         whole = (y == np.round(y)) & (np.abs(y) <= 2**53)
         if not whole.all():
             first = int(whole.argmin())
-            raise InputError(f"instance {first} (from 0) has the label {y[first]}; classes are whole numbers")
+            raise InputError(
+                f"instance {first} (from 0) has the label {y[first]}; classes are whole numbers, "
+                "so say --task regression if it is a measurement"
+            )
     return y.astype(np.int64) if y.dtype.kind in "iuf" else y
 
 

@@ -15,8 +15,10 @@ from simplenn_jax.base.errors import InputError, check_choice, naming
 from simplenn_jax.base.mapped import blocks, collected
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.images import Dim, check_dim, clean_images
+from simplenn_jax.data.kinds import KINDS, Labels
 from simplenn_jax.data.named import NAMED_SETS, fetch
 from simplenn_jax.data.readers import archive, decoding, idx, listing
+from simplenn_jax.data.readers.columns import NONE
 from simplenn_jax.data.readers.raw import (
     Choices,
     Like,
@@ -108,6 +110,23 @@ def _upright(raw: Raw, dim: Dim | None, choices: Choices) -> np.ndarray:
     return collected(images.shape, images.dtype, (images[part] for part in blocks(images)))
 
 
+def _dataset(
+    images: np.ndarray, raw: Raw, task: str | None, source: dict[str, Any], inputs: tuple[Path, ...]
+) -> Dataset:
+    labels, told, names = raw.y if isinstance(raw.y, Labels) else (raw.y, None, None)
+    return Dataset(
+        images,
+        labels,
+        None,
+        source,
+        names=raw.names,
+        inputs=inputs,
+        task=task or told,
+        label_names=names,
+        groups=raw.groups,
+    )
+
+
 def load_dataset(
     path: str | os.PathLike[str] = SAMPLE,
     dim: Dim | None = None,
@@ -118,6 +137,8 @@ def load_dataset(
     label_column: str | int | Sequence[str | int] | None = None,
     file_column: str | int | None = None,
     split_column: str | int | None = None,
+    split_by: str | int | None = None,
+    task: str | None = None,
     table: str | os.PathLike[str] | None = None,
     index_base: int | None = None,
     labelled: bool = True,
@@ -133,9 +154,12 @@ def load_dataset(
         pixel_order: Whether each channel plane is stored by "row" or by "column".
         x_key: The array of images, where a file has several.
         y_key: The array of labels; for .npy and IDX, their file.
-        label_column: A table's column: its name, its number from 0, "first" or "last". Several are one-hot.
+        label_column: A table's column: its name, its number from 0, "first" or "last"; or several.
         file_column: Likewise, the column that names image files.
         split_column: Likewise, the column of parts; or "none".
+        split_by: Likewise, the column of groups, which every split keeps together; or "none". By default
+            it is a column that is named like a group, such as "patient".
+        task: "classification", "multilabel" or "regression"; by default the only one that the labels allow.
         table: The one table to read beside image files; or "none", for the folders alone.
         index_base: The first index of LIBSVM text. By default 0 if the file has a 0, else 1.
         labelled: False accepts data without labels.
@@ -147,6 +171,7 @@ def load_dataset(
     """
     check_choice("index_base", index_base, (0, 1, None))
     check_choice("part", part, ("val", "test", None))
+    check_choice("task", task, (*KINDS, None))
     settled = Like.of(like)
     resize = resize if resize is None or callable(resize) else check_size(resize)
     crop = not callable(resize) if crop is None else crop
@@ -158,6 +183,8 @@ def load_dataset(
         "label_column": tuple(str(column) for column in several if column is not None),
         "file_column": None if file_column is None else str(file_column),
         "split_column": None if split_column is None else str(split_column),
+        "split_by": None if split_by is None else str(split_by),
+        "task": task,
         "table": table and str(Path(table).absolute() if Path(table).is_file() else table),
         "labelled": labelled,
         "pixel_order": pixel_order,
@@ -180,13 +207,14 @@ def load_dataset(
         source = {"path": path if named else str(location), "dim": stored, **selection}
         source |= {"index_base": raw.index_base, "resize": size, "like": like}
         inputs = (location, *raw.beside, *([Path(table)] if table else []))
-        data = Dataset(resized(images, shape, crop), raw.y, None, source, names=raw.names, inputs=inputs)
+        if raw.groups is None and choices.trains and (choices.split_by or NONE).casefold() != NONE:
+            raise InputError(f"it has no table with the column {split_by!r} (--split_by)")
+        data = _dataset(resized(images, shape, crop), raw, task, source, inputs)
+        source["task"] = data.task
         parts = {}
         for name, title, other in (("test", "test", raw.test), ("val", "validation", raw.val)):
             if other is not None:
                 with naming(f"its {title} part"):
                     x = resized(_upright(other, stored, choices), shape, crop)
-                    parts[name] = Dataset(
-                        x, other.y, None, source | {"part": name}, names=other.names, inputs=inputs
-                    )
+                    parts[name] = _dataset(x, other, data.task, source | {"part": name}, inputs)
         return (part and (parts.get(part) or parts.get("test"))) or dataclasses.replace(data, **parts)

@@ -21,14 +21,22 @@ class Preprocessing:
     peak: float | None = None
     low: float | None = None
 
+    @property
+    def takes_8_bits(self) -> bool:
+        return 32 < (self.peak or 0) <= 255 and (self.low or 0) >= 0
+
+    @property
+    def takes_units(self) -> bool:
+        """Whether the training data ran from 0 to 1."""
+        return 0.25 < (self.peak or 0) <= 1.001 and self.low is not None and self.low >= 0
+
     def on_its_scale(self, images: np.ndarray, part: str) -> np.ndarray:
         """`images` as they are, or converted between 8 bits and floats from 0 to 1; or a refusal."""
         if not self.peak:
             return images
         low, high = value_range(images)
         peak, is_8_bit = max(-low, high), images.dtype == np.uint8
-        takes_8_bits = 32 < self.peak <= 255 and (self.low or 0) >= 0
-        takes_units = 0.25 < self.peak <= 1.001 and self.low is not None and self.low >= 0
+        takes_8_bits, takes_units = self.takes_8_bits, self.takes_units
         if peak == 0 or (takes_8_bits and is_8_bit and peak > 1):
             return images
         if takes_8_bits and not is_8_bit and low >= 0 and high <= 1.001:

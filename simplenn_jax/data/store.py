@@ -1,13 +1,14 @@
-"""The cache on disk: images that are decoded once, and the folders that hold them."""
+"""The cache on disk: images that are decoded once, their features, and the folders that hold them."""
 
 import concurrent.futures
 import contextlib
 import hashlib
+import itertools
 import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,11 @@ from tqdm import tqdm
 from simplenn_jax.base.cache import private_folder
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.machine import usable_cores
-from simplenn_jax.base.mapped import MOST_IN_MEMORY, check_disk, in_blocks
+from simplenn_jax.base.mapped import MOST_IN_MEMORY, check_disk, collected, in_blocks
 
 _DIGEST, _BATCH_BYTES, _UNUSED_SECONDS = 16, 2**24, 30 * 86400
+# A kill loses the features of at most so many images.
+_KEPT_AT_ONCE = 128
 
 
 def digest(*facts: Any) -> bytes:
@@ -105,6 +108,31 @@ class _Store:
             file.flush()
             os.fsync(file.fileno())
         self._switch_to(generation, names)
+
+
+def remembered(
+    key: Any,
+    names: Sequence[bytes],
+    width: int,
+    dtype: Any,
+    compute: Callable[[np.ndarray], Iterable[np.ndarray]],
+) -> np.ndarray:
+    """A row for each name. `compute` gives those at some places, which the cache under `key` still lacks."""
+    folder = entry("features", key, width, np.dtype(dtype).name)
+    with filelock.FileLock(folder / "lock"):
+        store = _Store(folder, (width,), dtype)
+        known = set(store.names)
+        missing = {name: place for place, name in enumerate(names) if name not in known}
+        check_disk(folder, len(missing) * store.row_bytes)
+        rows = (
+            (row for block in compute(np.array(list(missing.values()))) for row in block) if missing else ()
+        )
+        pairs = zip(missing, rows, strict=True)
+        while batch := dict(itertools.islice(pairs, _KEPT_AT_ONCE)):
+            store.append(batch)
+        places = {name: place for place, name in enumerate(store.names)}
+        found = in_blocks(store.mapped(), np.array([places[name] for name in names]))
+        return collected((len(names), width), dtype, found)
 
 
 def decoded(

@@ -134,6 +134,12 @@ def _check_classes(loss: str, y: Any, shape: Shape) -> None:
         )
 
 
+def _are_signs(y: Any) -> bool:
+    return jnp.issubdtype(y.dtype, jnp.floating) and (
+        isinstance(y, jax.core.Tracer) or bool((abs(y) == 1).all())
+    )
+
+
 def _check_named_loss(loss: str, y: Any, shape: Shape) -> None:
     if loss == "cross-entropy" and (*shape[-1:], 1)[0] == 1:
         raise InputError(
@@ -143,6 +149,10 @@ def _check_named_loss(loss: str, y: Any, shape: Shape) -> None:
     if y is None:
         if loss != "mse":
             raise InputError(f"{loss} needs targets, but y is None")
+    elif loss == "logistic" and not _are_signs(y):
+        raise InputError(
+            "the logistic loss takes a float target of 1.0 or -1.0 for each output; give 2.0 * y - 1"
+        )
     elif jnp.issubdtype(y.dtype, jnp.integer):
         _check_classes(loss, y, shape)
     elif y.shape[1:] != shape and not math.prod(shape) == math.prod(y.shape[1:]) == 1:

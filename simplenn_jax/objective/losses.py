@@ -68,6 +68,17 @@ class CrossEntropy(Loss):
         return jnp.sqrt(_target(z, y, 0.0).sum(-1, keepdims=True)) * (u - p * u.sum(-1, keepdims=True))
 
 
+class Logistic(Loss):
+    """The cross-entropy of each output's own sigmoid. A target of 1 says yes, and one of -1 no."""
+
+    def value(self, z: Array, y: Array, smoothing: float = 0.0) -> Array:
+        chance = (1 + (1 - smoothing) * _target(z, y, 0.0)) / 2
+        return -jnp.sum(chance * jax.nn.log_sigmoid(z) + (1 - chance) * jax.nn.log_sigmoid(-z))
+
+    def hessian_root(self, z: Array, y: Array, signs: Array) -> Array:
+        return jnp.sqrt(jax.nn.sigmoid(z) * jax.nn.sigmoid(-z)) * signs
+
+
 class OwnLoss(Loss):
     def __init__(self, function: LossFunction, packing: Packing | None = None) -> None:
         self._function = function
@@ -97,7 +108,7 @@ class ByLeaf(Loss):
         return jnp.concatenate([self._loss.hessian_root(*pair, part).ravel() for pair, part in triples])
 
 
-LOSSES = {"mse": SquaredError(), "cross-entropy": CrossEntropy()}
+LOSSES = {"mse": SquaredError(), "cross-entropy": CrossEntropy(), "logistic": Logistic()}
 
 
 def hessian_product(loss: LossFunction, z: Array, y: Array, v: Array) -> Array:

@@ -33,7 +33,8 @@ class Objective:
     Attributes:
         model: A `Network`, what `wrap` gives, or any `apply(params, x)` from a batch to its outputs.
             Both may be pytrees.
-        loss: "mse", "cross-entropy", or a convex `loss(z, y)` of one instance that gives a scalar.
+        loss: "mse", "cross-entropy", "logistic" for targets of 1.0 and -1.0, or a convex `loss(z, y)` of one
+            instance that gives a scalar.
         C: Larger regularises less; `math.inf` not at all. By default it is `default_C(l)` for class indices
             under a named loss. Float targets and a loss of your own have no regulariser by default.
         bsize: Instances that a device works on at once. It changes speed, memory and rounding only.

@@ -11,18 +11,19 @@ import numpy as np
 from simplenn_jax.base.errors import InputError, notice
 from simplenn_jax.config.command import spelt
 from simplenn_jax.config.config import Config, Flags, configured
+from simplenn_jax.data.kinds import CLASSIFICATION, KINDS
 from simplenn_jax.data.resizing import Size, SizeRule, small_size
 from simplenn_jax.recipes.finetuning import finetuning_rules, size_before_enlarging, size_within
 from simplenn_jax.recipes.rules import Choice, budget_gflop, choices, most_steps, training_rules
 from simplenn_jax.recipes.speed import Speed
-from simplenn_jax.tasks.classification import Classification
 from simplenn_jax.trained.inputs import Inputs
 from simplenn_jax.trained.model import Model
+from simplenn_jax.trained.pretrained import SUGGESTED
 from simplenn_jax.trained.start import starting_network
 
 _NO_LIMIT = 10**6
-# So many images calibrate a model, in a set that hardly misses them.
-_HELD_OUT, _LARGE_SET = 500, 10_000
+# From this many images on, a tenth is held out, up to so many.
+_LARGE_SET, _HELD_OUT = 2000, 500
 
 
 def _said(choice: Choice) -> dict[str, Any]:
@@ -37,42 +38,49 @@ def sizing(given: Flags, speed: Speed) -> Callable[[Model | None], SizeRule]:
     )
 
 
-def holding_out(given: Flags) -> Callable[[int], float | None]:
-    """A twin would take a quarter of the time, so a large set gives up a few images instead."""
+def _comes_pretrained(init: Model | None) -> bool:
+    return init is not None and init.pretrained is not None
 
-    def share(instances: int) -> float | None:
-        if instances < _LARGE_SET or not given.get("calibrate", True) or "pretrained" in given:
+
+def holding_out(given: Flags) -> Callable[[int, Model | None], float | None]:
+    """A twin would take nearly half of the time, so a large set gives up a few images instead."""
+
+    def share(instances: int, init: Model | None) -> float | None:
+        is_wanted = given.get("calibrate", True) or given.get("estimate", True)
+        if instances < _LARGE_SET or not is_wanted or _comes_pretrained(init):
             return None
-        choice = Choice(
-            "val", float(f"{_HELD_OUT / instances:.2g}"), "these images calibrate the probabilities"
-        )
-        return _said(choice)["val"]
+        share = float(f"{min(_HELD_OUT / instances, 0.1):.2g}")
+        return _said(Choice("val", share, "these images give the estimate, and calibrate"))["val"]
 
     return share
 
 
 def true_size(given: Flags, inputs: Inputs, speed: Speed) -> Size | None:
-    """A smaller size for enlarged images, if deeper layers are to be trained at a size that is ours.
+    """A smaller size than the first choice for a pretrained network, which saw only the training part.
 
-    A head gains from enlarged images, and passes over them once. Deeper layers gain more from further steps.
+    Enlarged images count at their true size if deeper layers are to be trained. A head gains from enlarged
+    images, and passes over them once, but deeper layers gain more from further steps.
     """
-    if (
-        not (inputs.init and "pretrained" in given)
-        or "resize" in given
-        or given.get("freeze", "all") == "all"
-    ):
+    if not (inputs.init and "pretrained" in given) or "resize" in given:
         return None
-    own = size_before_enlarging(inputs.init.net, inputs.train)
-    size = own and sizing(given, speed)(inputs.init)([own] * len(inputs.train))
-    return None if size == inputs.train.dim[:2] else size
+    first, count = (
+        inputs.train.dim[:2],
+        sum(len(part or ()) for part in (inputs.train, inputs.val, inputs.test)),
+    )
+    trains_layers = given.get("freeze", "all") != "all"
+    own = (trains_layers and size_before_enlarging(inputs.init.net, inputs.train)) or first
+    size = sizing(given, speed)(inputs.init)([own] * count)
+    size = size and min(size, own)
+    return None if size == first else size
 
 
 def _advice(config: Config, inputs: Inputs) -> Iterator[str]:
-    counts, (rows, columns, channels) = np.unique(inputs.targets, return_counts=True)[1], inputs.train.dim
+    rows, columns, channels = inputs.train.dim
     are_photos = channels == 3 and min(rows, columns) >= 32
-    if are_photos and inputs.init is None and len(inputs.train) < 500 * len(counts):
-        yield "on so few photos, a pretrained network is usually better: --pretrained timm/resnet18.a1_in1k"
-    if counts.max() > 3 * counts.min() and not config.learning.balance:
+    if are_photos and inputs.init is None and len(inputs.train) < 500 * max(len(inputs.task.labels), 2):
+        yield f"on so few photos, a pretrained network is usually better: --pretrained {SUGGESTED}"
+    counts = np.unique(inputs.targets, return_counts=True)[1]
+    if inputs.task.name == CLASSIFICATION and counts.max() > 3 * counts.min() and not config.learning.balance:
         yield f"classes have {counts.min()} to {counts.max()} images; if rare ones matter as much: --balance"
 
 
@@ -85,21 +93,24 @@ def _with_open_horizon(config: Config, instances: int) -> Config:
 
 def chosen(given: Flags, sized: Config, inputs: Inputs, speed: Speed) -> Config:
     """`sized` is what `load` made of the `given` flags."""
-    if not isinstance(inputs.task, Classification):
+    if inputs.task.name not in KINDS:
         raise InputError(f"auto has no rules for the task {inputs.task.name}; use train")
     flags = {**given, "val": sized.sources.val, "resize": sized.images.resize, "crop": sized.images.crop}
+    flags["task"] = inputs.task.name
     if sized.images.resize and "resize" not in given:
         _said(Choice("resize", sized.images.resize, "it suits the images, the network and the time"))
-    if sized.transfer.pretrained:
+    if _comes_pretrained(inputs.init):
         rules = functools.partial(finetuning_rules, sized, inputs)
     else:
         net = starting_network(sized, inputs) if sized.sources.net is not None or inputs.init else None
-        rules = functools.partial(training_rules, inputs.train, len(inputs.task.labels), net)
+        rules = functools.partial(training_rules, inputs.train, inputs.task, net)
     for choice in choices(given, speed, rules):
         flags |= _said(choice)
     for advice in _advice(sized, inputs):
         notice(advice)
     config = dataclasses.replace(configured(flags), counts_waiting=True)
+    if config.transfer.exact_head:
+        return config
     if config.given_limit is None:
         config = config.with_flags(steps=_NO_LIMIT)
     has_open_horizon = config.settings().get("horizon", 0) is None

@@ -11,11 +11,13 @@ from simplenn_jax.base.trees import Shape
 from simplenn_jax.config.auto_defaults import DEFAULT_SECONDS
 from simplenn_jax.config.solvers import as_solver
 from simplenn_jax.data.dataset import Dataset, required_labels
+from simplenn_jax.data.kinds import CLASSIFICATION
 from simplenn_jax.models.network.layer import with_shapes
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.swift import SIZES, swift
 from simplenn_jax.recipes.speed import Speed
 from simplenn_jax.recipes.symmetry import mirroring_suits
+from simplenn_jax.tasks.task import Task
 
 # docs/auto.md gives the reason for each of these.
 _EFFICIENCY, _LEAST_GAIN = 0.5, 0.7
@@ -90,8 +92,7 @@ def choices(given: Mapping[str, Any], speed: Speed, further: Rules) -> Iterator[
     values = dict(given)
     common = [
         Choice("time_max", DEFAULT_SECONDS, "the default budget"),
-        Choice("loss", "cross-entropy", "it learns fastest, above all with many classes"),
-        Choice("calibrate", True, "the probabilities then mean what they say"),
+        Choice("estimate", True, "it tells how well the model will do on new images"),
         precision(given, speed),
     ]
     for choice in itertools.chain(common, further(values, budget_gflop(given, speed))):
@@ -100,8 +101,26 @@ def choices(given: Mapping[str, Any], speed: Speed, further: Rules) -> Iterator[
             yield choice
 
 
-def shift_rules(values: Mapping[str, Any], shape: Shape, repeated: bool) -> Iterator[Choice]:
-    if not repeated or min(shape[:2]) < 8:
+def calibration_rules(task: Task) -> Iterator[Choice]:
+    if task.has_probabilities:
+        yield Choice("calibrate", True, "the probabilities then mean what they say")
+
+
+def loss_rules(task: Task) -> Iterator[Choice]:
+    if len(task.losses) > 1:
+        yield Choice("loss", task.losses[-1], "it learns fastest, above all with many classes")
+
+
+def flip_rule(task: Task, data: Dataset) -> Choice:
+    if task.name != CLASSIFICATION:
+        return Choice("flip", False, "a mirror image may have other labels; if it has not, give --flip")
+    return Choice("flip", *mirroring_suits(data.images, required_labels(data)))
+
+
+def shift_rules(task: Task, values: Mapping[str, Any], shape: Shape, repeated: bool) -> Iterator[Choice]:
+    if not task.survives_shifts:
+        yield Choice("shift", 0, "a shifted image may have other labels; if it has not, give --shift")
+    elif not repeated or min(shape[:2]) < 8:
         yield Choice("shift", 0, "too few epochs or pixels to gain from it")
     else:
         yield Choice("shift", max(1, round(min(shape[:2]) / 16)), "each image is seen many times")
@@ -110,11 +129,15 @@ def shift_rules(values: Mapping[str, Any], shape: Shape, repeated: bool) -> Iter
 
 
 def training_rules(
-    data: Dataset, classes: int, net: Network | None, values: Mapping[str, Any], gflop: float
+    data: Dataset, task: Task, net: Network | None, values: Mapping[str, Any], gflop: float
 ) -> Iterator[Choice]:
     """`net` is the user's network, if there is one. `values` holds what is given or chosen so far."""
+    classes = len(task.labels)
     yield Choice("solver", "fast-newton", "it needs no tuning")
-    yield SMOOTHING
+    yield from loss_rules(task)
+    yield from calibration_rules(task)
+    if task.name == CLASSIFICATION:
+        yield SMOOTHING
     yield Choice(
         "C",
         max(1.0, round(50_000 / len(data), 1)),
@@ -139,8 +162,8 @@ def training_rules(
     yield Choice("group", min(max(batch // devices, 8), group), "so many images give sound statistics")
 
     if "flip" not in values:
-        yield Choice("flip", *mirroring_suits(data.images, required_labels(data)))
+        yield flip_rule(task, data)
     if values["flip"] and as_solver(values["solver"]).unit == "epoch":
         yield Choice("alternate", True, "two epochs then show both sides of every image")
     yield Choice("mirror", values["flip"], "it helps exactly where flips do")
-    yield from shift_rules(values, data.dim, epochs >= _SHIFT_EPOCHS)
+    yield from shift_rules(task, values, data.dim, epochs >= _SHIFT_EPOCHS)

@@ -21,6 +21,7 @@ from simplenn_jax.runs.stages.resolve import resolve
 from simplenn_jax.runs.train import Place, check_has_data, run_train
 from simplenn_jax.solvers.solver import Record
 from simplenn_jax.solvers.status import Status
+from simplenn_jax.tasks.estimate import in_words
 from simplenn_jax.trained.model import Model
 from simplenn_jax.training.build import numerics_of
 from simplenn_jax.training.verdict import Outcome
@@ -33,11 +34,14 @@ def run_auto(given: Flags, request: Request) -> Model:
     config = Config().with_flags(**{"solver": "fast-newton", **given})
     with numerics_of(config):
         sized, inputs = load(config, request.read, choosing.sizing(given, speed), choosing.holding_out(given))
-        if smaller := choosing.true_size(given, inputs, speed):  # The images prove to be enlarged.
+        if smaller := choosing.true_size(given, inputs, speed):
             sized, inputs = load(sized.with_flags(resize=smaller), request.read)
 
         began = waited_seconds()
-        problem = resolve(choosing.chosen(given, sized, inputs, speed), inputs)
+        config = choosing.chosen(given, sized, inputs, speed)
+        if config.sources.val != sized.sources.val:
+            _, inputs = load(config, request.read)
+        problem = resolve(config, inputs)
         del inputs  # The devices have their own copy of the images.
         problem = problem._replace(loop=dataclasses.replace(problem.loop, seconds=waited_seconds() - began))
 
@@ -52,6 +56,8 @@ def run_auto(given: Flags, request: Request) -> Model:
 def _repeating(outcome: Outcome) -> Config:
     """A clock does not repeat, so limits of epochs and steps take its place."""
     loop, last = outcome.loop, outcome.last
+    if loop.config.transfer.exact_head:
+        return loop.config.with_flags(time_max=None)
     was_cut_short = last.status in (Status.TIME_LIMIT, Status.STOPPED)
     return loop.config.with_flags(
         time_max=None,
@@ -78,8 +84,12 @@ def auto(
     """The best model that a wait of `time_max` seconds gives, by default 60. It takes `train`'s arguments.
 
     Whatever is not given is chosen by rule, and logged as a notice; `model.result["settings"]` has it all.
+    `model.result["estimate"]` tells how well the model will do on new images.
     """
     check_has_data(data, resume)
     flags = keyword_flags(options, data=data, time_max=time_max, net=net, val=val, test=test, init=init)
     given = {name: value for name, value in flags.items() if value is not None}
-    return run_auto(given, Request.from_python(out, resume, callback, tensorboard))
+    model = run_auto(given, Request.from_python(out, resume, callback, tensorboard))
+    if estimate := model.result.get("estimate"):
+        notice(in_words(estimate, model.meaning.metrics[0]))
+    return model

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.errors import InputError, naming
-from simplenn_jax.base.written import Kind
+from simplenn_jax.base.written import kind_of_model_file
 from simplenn_jax.config.config import Flags
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.load import load_dataset
@@ -57,7 +57,9 @@ class Request:
 
     def check_model_file(self, inputs: Sequence[Any]) -> None:
         if file := self.model_file:
-            from_leader(lambda: check_output(file, Kind.MODEL, inputs, self.overwrite, self.out))
+            from_leader(
+                lambda: check_output(file, kind_of_model_file(file), inputs, self.overwrite, self.out)
+            )
 
     def recorded(self, given: Flags) -> Recorded | None:
         """The run to go on with, if any. Every door asks this first, so that a refusal comes at once."""

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from simplenn_jax.base.errors import InputError
-from simplenn_jax.base.trees import by_path, replaced
+from simplenn_jax.base.trees import PyTree, by_path, replaced
 from simplenn_jax.store import migrations
+from simplenn_jax.store.repeats import with_repeats, without_repeats
 from simplenn_jax.store.storage import pack, unpack
 from simplenn_jax.training.hosts import leaders_arrays
 from simplenn_jax.training.logbook import Leader, Logbook, Snapshot
@@ -24,7 +25,8 @@ def _plain(state: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
 
 
-def dump(now: Snapshot) -> bytes:
+def dump(now: Snapshot, initial: PyTree = None) -> bytes:
+    """It leaves out what equals the `initial` weights, which the run folder holds already."""
     logbook, leader = now.logbook, now.logbook.leader
     memo = logbook._replace(best=None)._asdict() | {
         "leader": leader and leader._replace(params=None)._asdict()
@@ -32,16 +34,18 @@ def dump(now: Snapshot) -> bytes:
     arrays = {"state": jax.device_get(_plain(now.state)), "best": logbook.best}
     if leader and leader.iteration != logbook.best_iteration:
         arrays["leader"] = leader.params
-    return pack("checkpoint", by_path(arrays), {"memo": memo})
+    kept, repeats = without_repeats(by_path(arrays), by_path({"initial": initial}))
+    return pack("checkpoint", kept, {"memo": memo} | ({"repeats": repeats} if repeats else {}))
 
 
-def restored(loop: Loop, file: Path) -> Snapshot:
+def restored(loop: Loop, file: Path, initial: PyTree = None) -> Snapshot:
     """Process 0 reads the file, and every process gets the snapshot."""
 
     def first_state() -> dict[str, Any]:
         return by_path({"state": jax.device_get(loop.begun().state)})
 
     arrays, header = leaders_arrays(lambda: unpack("checkpoint", file))
+    arrays = with_repeats(arrays, header.get("repeats", {}), by_path({"initial": initial}))
     arrays, memo = migrations.checkpoint(arrays, header, loop.solver.name, first_state)
     shapes, leader = loop.state_shapes(), memo["leader"]
     wanted = {"state": jax.eval_shape(_plain, shapes), "best": loop.params}

@@ -21,12 +21,16 @@ PARAMS = "params.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 INITIAL = "initial.safetensors"
 CURVES = "curves.png"
+HELD_OUT = "held_out.csv"
+HELD_OUT_SCORES = "held_out.safetensors"
 PAGE = "inspect.html"
 SWEEP = "sweep.json"
 TRIAL = "trial.json"
 _LOCK = ".lock"
 OWN_FILES = {CONFIG, METRICS, RESULT, MODEL, PARAMS, CHECKPOINT, INITIAL, CURVES, PAGE, SWEEP, TRIAL, _LOCK}
 OWN_FILES |= {
+    HELD_OUT,
+    HELD_OUT_SCORES,
     "trials.csv",
     "summary.csv",
     "summary.png",

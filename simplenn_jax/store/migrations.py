@@ -18,7 +18,7 @@ def model(arrays: Arrays, header: Json, paths: list[str]) -> tuple[Arrays, Json]
     if version < 3:
         unsaid = {"mirror": False, "pretrained": None, "calibration": None, "C": None, "low": None}
         header = unsaid | header | {"task": "classification", "reading": _reading(header["reading"])}
-    return arrays, header
+    return arrays, {"units": None, "tuned": True} | header
 
 
 def _reading(arguments: Json) -> Json:
@@ -38,7 +38,8 @@ def config(record: Json) -> Json:
 
     def part(entry: Json | None) -> Json | None:
         source = entry and entry.get("source")
-        return entry | {"source": {"like": ["rows"]} | _reading(source)} if entry and source else entry
+        unsaid = {"like": ["rows"], "task": "classification", "split_by": "none"}
+        return entry | {"source": unsaid | _reading(source)} if entry and source else entry
 
     return record | {
         "settings": settings(record["settings"], version),
@@ -66,7 +67,7 @@ def _revised(record: Json, version: int) -> Iterator[str]:
     if used["solver"] == "fast-newton" and used.get("pretrained"):
         yield "the step of pretrained weights that begin with zeros"
     if "whiten" in layers or record["initial_sha256"]:
-        yield "the number of threads that fit a whitening layer or a new head"
+        yield "the fit of a whitening layer or a new head"
 
 
 def checkpoint(

@@ -23,7 +23,7 @@ from simplenn_jax.training.loop import Loop
 Json = Mapping[str, Any]
 # These end a run or constrain its plan, and change no more than its rounding.
 _FREE = ("iter_max", "epoch_max", "step_max", "time_max", "patience", "calibrate", "memory", "low_memory")
-_FREE += ("kernels",)
+_FREE += ("kernels", "estimate")
 _PARTS = {"data": "training data", "val": "validation data", "test": "test data"}
 
 

@@ -10,14 +10,18 @@ BINS = 15
 class Calibration(NamedTuple):
     """A score that is d below the largest gets the logit -sharpness d^power. So no order changes.
 
-    With a power of 1, the sharpness is the inverse of a temperature.
+    With a power of 1, the sharpness is the inverse of a temperature. With `shifts`, each score z stands for
+    a tag, and gets the logit sharpness z + shift.
     """
 
     sharpness: float
     power: float = 1.0
+    shifts: tuple[float, ...] = ()
 
     def logits(self, z: Any) -> Any:
         """For arrays of NumPy or of JAX."""
+        if self.shifts:
+            return self.sharpness * z + np.array(self.shifts, z.dtype)[None]
         return -self.sharpness * (z.max(1, keepdims=True) - z) ** self.power
 
 
@@ -41,6 +45,31 @@ def fitted_calibration(z: np.ndarray, indices: np.ndarray, with_power: bool = Tr
     bounds = [(-7, 7), (-1.5, 1) if with_power else (0, 0)]
     sharpness, power = np.exp(scipy.optimize.minimize(loss, [1.0, 0.0], bounds=bounds).x).tolist()
     return Calibration(sharpness / unit**power, power)
+
+
+def fitted_shifts(z: np.ndarray, is_set: np.ndarray) -> Calibration:
+    """For tags, by likelihood."""
+    import scipy.optimize  # Here, because it would slow every start.
+    import scipy.special
+
+    unit = float(np.abs(z).mean()) or 1.0
+    scores = z.astype(float) / unit
+    # Platt's targets: one imagined mistake of each kind keeps a sample without any from asking for certainty.
+    yes, no = is_set.sum(0), (~is_set).sum(0)
+    targets = np.where(is_set, (yes + 1) / (yes + 2), 1 / (no + 2))
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        sharpness, shifts = values[0], values[1:]
+        logits = sharpness * scores + shifts
+        slopes = scipy.special.expit(logits) - targets
+        # The shifts are pulled together, so that a tag which is rare in the sample follows the others.
+        apart = shifts - shifts.mean()
+        total = np.sum(np.logaddexp(0, logits) - targets * logits) + apart @ apart / 2
+        return total, np.append(np.sum(slopes * scores), slopes.sum(0) + apart)
+
+    bounds = [(1e-3, 1e3), *[(None, None)] * z.shape[1]]
+    found = scipy.optimize.minimize(loss, np.append(1.0, np.zeros(z.shape[1])), jac=True, bounds=bounds).x
+    return Calibration(float(found[0]) / unit, shifts=tuple(found[1:].tolist()))
 
 
 class Reliability(NamedTuple):

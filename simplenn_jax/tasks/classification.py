@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from simplenn_jax.data.dataset import held_out_rows
-from simplenn_jax.data.labels import class_indices, classes_of
-from simplenn_jax.models.network.layer import Weights
+from simplenn_jax.data.dataset import Dataset, held_out_rows, required_labels
+from simplenn_jax.data.labels import class_indices, classes_of, places_among
 from simplenn_jax.objective.objective import Objective
 from simplenn_jax.tasks import heads
 from simplenn_jax.tasks.calibration import Calibration, fitted_calibration
-from simplenn_jax.tasks.task import Figures, Merit, Metric, Task
+from simplenn_jax.tasks.task import Figures, Merit, Metric, Task, ratio
 
 
 def _by_class(decisions: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -31,17 +30,25 @@ def top_k_hits(z: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
 class Classification(Task):
     name = "classification"
     metrics = Metric("accuracy", is_share=True), Metric("balanced_accuracy", is_share=True)
+    losses = "mse", "cross-entropy"
+    survives_shifts = True
 
     @classmethod
-    def outputs_for(cls, labels: np.ndarray) -> np.ndarray:
-        return classes_of(labels)
+    def for_data(cls, data: Dataset) -> Task:
+        return cls(classes_of(required_labels(data)))
 
-    def targets(self, labels: np.ndarray, part: str) -> np.ndarray:
-        return class_indices(labels, self.labels, part)
+    def targets(self, data: Dataset, part: str) -> np.ndarray:
+        return class_indices(required_labels(data), self.labels, part)
+
+    def knows(self, data: Dataset) -> bool:
+        return data.task == self.name and bool((places_among(required_labels(data), self.labels) >= 0).any())
 
     @staticmethod
     def decisions(z: Any) -> Any:
         return z.argmax(1)
+
+    def margins(self, z: np.ndarray, calibration: Calibration | None) -> np.ndarray:
+        return z.max(1) - np.partition(z, -2, 1)[:, -2]
 
     def decoded(self, decisions: np.ndarray) -> np.ndarray:
         return self.labels[decisions]
@@ -52,12 +59,19 @@ class Classification(Task):
         balanced = float(np.mean(right / sizes)) if len(set(sizes)) > 1 else None
         return {"accuracy": float(right.sum() / len(targets)), "balanced_accuracy": balanced}
 
-    def with_loss(self, objective: Objective, targets: np.ndarray) -> Objective:
-        if not self.balance:
-            return objective
+    def _class_weights(self, targets: np.ndarray) -> np.ndarray:
         counts = np.bincount(targets, minlength=len(self.labels))
-        weights = len(targets) / np.count_nonzero(counts) / np.where(counts, counts, len(targets))
-        return dataclasses.replace(objective, class_weights=weights)
+        return len(targets) / np.count_nonzero(counts) / np.where(counts, counts, len(targets))
+
+    def with_loss(self, objective: Objective, targets: np.ndarray) -> Objective:
+        return (
+            dataclasses.replace(objective, class_weights=self._class_weights(targets))
+            if self.balance
+            else objective
+        )
+
+    def weights(self, targets: np.ndarray) -> np.ndarray:
+        return self._class_weights(targets)[targets] if self.balance else np.ones(len(targets))
 
     def _weighted(self, decisions: np.ndarray, targets: np.ndarray) -> tuple[float, float, float]:
         """The accuracy that counts, that of guessing, and the instances that would give one as sure."""
@@ -95,8 +109,44 @@ class Classification(Task):
         each = max(heads.SAMPLE // len(classes), 16 if len(classes) < 32 else 4)
         return np.sort(np.concatenate([order[targets[order] == c][:each] for c in classes]))
 
-    def fitted_head(self, features: np.ndarray, targets: np.ndarray, loss: str) -> Weights:
-        return heads.fitted_head(features, np.eye(len(self.labels))[targets], loss)
+    def wanted_outputs(self, targets: np.ndarray) -> np.ndarray:
+        return targets[:, None] == np.arange(len(self.labels))
+
+    def sharpening(self, z: np.ndarray, targets: np.ndarray) -> tuple[float, Any]:
+        return fitted_calibration(z, targets, with_power=False).sharpness, 0.0
+
+    def columns(self) -> list[str]:
+        return ["label", *(f"p({label})" for label in self.labels.tolist())]
+
+    def cells(self, z: np.ndarray, calibration: Calibration | None) -> list[list[Any]]:
+        pairs = zip(
+            self.labels[z.argmax(1)].tolist(),
+            self.probabilities(z, calibration).round(8).tolist(),
+            strict=True,
+        )
+        return [[label, *chances] for label, chances in pairs]
+
+    def texts(self, decisions: np.ndarray) -> list[str]:
+        return np.append(self.labels.astype(str), "an unknown class")[decisions].tolist()
+
+    def misses(self, z: np.ndarray, targets: np.ndarray, calibration: Calibration | None) -> np.ndarray:
+        chances = self.probabilities(z, calibration)
+        return chances.max(1) - (chances * self.wanted_outputs(targets)).sum(1)
+
+    def confusion(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """With a row for each true class. An unknown one is left out."""
+        counts = np.zeros((len(self.labels),) * 2, int)
+        np.add.at(counts, (targets[targets >= 0], decisions[targets >= 0]), 1)
+        return counts
+
+    def by_output(self, decisions: np.ndarray, targets: np.ndarray) -> list[dict[str, Any]]:
+        counts = self.confusion(decisions, targets)
+        given = np.bincount(decisions, minlength=len(self.labels))
+        rows = zip(self.labels.tolist(), counts.sum(1).tolist(), given, counts.diagonal(), strict=True)
+        return [
+            {"label": label, "count": count, "precision": ratio(right, named), "recall": ratio(right, count)}
+            for label, count, named, right in rows
+        ]
 
     def calibration(self, z: np.ndarray, targets: np.ndarray) -> Calibration | None:
         return fitted_calibration(z, targets) if (targets >= 0).any() else None

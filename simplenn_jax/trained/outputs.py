@@ -1,6 +1,6 @@
 """A network's outputs for any number of raw images, a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
-from simplenn_jax.base.compiling import call, make_room
+from simplenn_jax.base.compiling import call, executable, make_room
 from simplenn_jax.base.trees import PyTree, dtype_of
 from simplenn_jax.data.preprocessing import Preprocessing
 from simplenn_jax.models.network.network import Network
@@ -33,6 +33,31 @@ def _outputs(objective: Objective, prepared: PyTree, data: Examples) -> Array:
         return None, predicted(objective, prepared, chunk.x)
 
     return over_chunks(objective, work, prepared, data)[1]
+
+
+def _one_output(objective: Objective, prepared: PyTree, scaling: Scaling | None, x: Array) -> Array:
+    return predicted(objective, prepared, x if scaling is None else x / scaling.scale - scaling.mean[None])
+
+
+def for_single_images(
+    net: Network, params: PyTree, preprocessing: Preprocessing | None, mirror: bool
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The outputs for an array of one image. It keeps the weights ready on one device, and pads nothing."""
+    make_room()
+    objective, dtype = Objective(net, mirror=mirror), dtype_of(params)
+    for leaf in jax.tree.leaves(params):
+        if isinstance(leaf, np.ndarray):  # A change in place would go unnoticed.
+            leaf.flags.writeable = False
+    with jax.enable_x64(dtype == np.float64):
+        fixed = objective, call(_prepared, objective, params), scaling_of(preprocessing, dtype)
+        fixed = jax.device_put(fixed)
+        program = executable(_one_output, *fixed, np.zeros((1, *net.input_shape), dtype))
+
+    def outputs(image: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(dtype == np.float64):
+            return np.asarray(program(*fixed, image.astype(dtype)))
+
+    return outputs
 
 
 def outputs_in_blocks(

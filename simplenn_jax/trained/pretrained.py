@@ -14,10 +14,13 @@ import safetensors.numpy
 from simplenn_jax.base.errors import InputError, naming
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers.raw import refuse_pointer
+from simplenn_jax.trained.families import dinov2, timm_resnet, vit
+from simplenn_jax.trained.families.published import Files, Json
 from simplenn_jax.trained.model import Model
-from simplenn_jax.trained.timm_resnet import build_resnet, check_architecture
 
-_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+SUGGESTED = "facebook/dinov2-small"
+_FAMILIES = (dinov2, vit, timm_resnet)
+_CONFIG, _WEIGHTS, _PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 # The statuses of trouble that passes, and the seconds before each further try.
 _PASSING = (408, 429, 500, 502, 503, 504)
 _WAITS = (1, 2, 4)
@@ -25,7 +28,7 @@ _WAITS = (1, 2, 4)
 
 def _download(name: str, file: str, revision: str | None) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        raise InputError("it is no folder, and no name on the hub such as timm/resnet18.a1_in1k")
+        raise InputError(f"it is no folder, and no name on the hub such as {SUGGESTED}")
     try:
         import huggingface_hub as hub
     except ImportError:
@@ -76,23 +79,46 @@ def _file(name: str, file: str, revision: str | None = None) -> Path:
     return folder / file
 
 
+def _family_of(config: Any) -> Any:
+    known = config if isinstance(config, dict) else {}
+    for family in _FAMILIES:
+        if family.describes(known):
+            return family
+    name = known.get("architecture") or known.get("model_type")
+    what = f"its architecture is {name}" if name else f"its {_CONFIG} names no architecture"
+    raise InputError(f"{what}; only DINOv2, ViT and timm's plain ResNets can be built, such as {SUGGESTED}")
+
+
 def load_pretrained(name: str, revision: str | None = None) -> Model:
     """The network as it was published, with a numbered label for each output."""
+
+    def tensors() -> dict[str, np.ndarray]:
+        weights = _file(name, _WEIGHTS, revision)
+        check_room([weights.stat().st_size], 1, "the weights")
+        return safetensors.numpy.load_file(weights)
+
+    def preprocessor() -> Json:
+        folder = Path(name).expanduser()
+        is_absent = folder.is_dir() and not (folder / _PREPROCESSOR).exists()
+        return {} if is_absent else dict(json.loads(_file(name, _PREPROCESSOR, revision).read_bytes()))
+
     with naming(f"--pretrained {name}"):
         described = _file(name, _CONFIG, revision)
         revision = described.parent.name if described.parent.parent.name == "snapshots" else None
         try:
-            check_architecture(config := json.loads(described.read_bytes()))
-            weights = _file(name, _WEIGHTS, revision)
-            check_room([weights.stat().st_size], 1, "the weights")
-            net, params, preprocessing = build_resnet(
-                config, safetensors.numpy.load(content := weights.read_bytes())
-            )
+            config = json.loads(described.read_bytes())
+            net, params, preprocessing = _family_of(config).build(config, Files(tensors, preprocessor))
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"its {_CONFIG} or {_WEIGHTS} is damaged, or not in float32 or float16 ({error})"
             ) from error
-    origin = {"name": name, "revision": revision, "sha256": hashlib.sha256(content).hexdigest()}
-    return Model(net, params, np.arange(net.outputs), preprocessing, "cross-entropy", pretrained=origin)
+        with _file(name, _WEIGHTS, revision).open("rb") as file:
+            origin = {
+                "name": name,
+                "revision": revision,
+                "sha256": hashlib.file_digest(file, "sha256").hexdigest(),
+            }
+    labels = np.arange(net.outputs)
+    return Model(net, params, labels, preprocessing, "cross-entropy", pretrained=origin, tuned=False)

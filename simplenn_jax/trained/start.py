@@ -33,7 +33,8 @@ def seeded_params(seed: int, net: Network, dtype: Any, images: Any = None) -> Py
 def check_outputs(net: Network, labels: np.ndarray) -> None:
     if net.outputs != len(labels):
         raise InputError(
-            f"the network's last layer has {net.outputs} outputs, but the data has {len(labels)} classes"
+            f"the network's last layer has {net.outputs} outputs, but the data has {len(labels)} classes, "
+            "tags or numbers"
         )
 
 
@@ -97,6 +98,7 @@ def starting_model(config: Config, inputs: Inputs) -> Model:
         inputs.reading,
         mirror=config.images.mirror,
         task=inputs.task.name,
+        units=inputs.task.units,
     )
     if init is None:
         return model
@@ -105,4 +107,7 @@ def starting_model(config: Config, inputs: Inputs) -> Model:
         kernel, bias = param_shapes(net)[place := freezing.head_place(net)]
         params[place] = Weights(np.zeros(kernel.shape), np.zeros(bias.shape))
     params = jax.tree.map(lambda leaf: np.asarray(leaf, config.hardware.dtype), tuple(params))
-    return dataclasses.replace(model, params=params, pretrained=init.pretrained)
+    holds_body = config.transfer.freeze in ("all", freezing.weighted_layers(net.layers) - 1)
+    return dataclasses.replace(
+        model, params=params, pretrained=init.pretrained, tuned=init.tuned or not holds_body
+    )

@@ -111,6 +111,10 @@ class Loop:
         """Make a record and drop it, so that no later one waits for its programs to be traced."""
         self._recorded(first, {})
 
+    def at_its_minimum(self) -> Snapshot:
+        """The last snapshot of a run whose first weights are known to minimise f."""
+        return self._recorded(self.unbegun()._replace(status=Status.CONVERGED), {"passes": np.float32(1)})
+
     def closed(self, last: Snapshot) -> Snapshot:
         """A run that ended inside an epoch gets a last record for that part."""
         history = last.logbook.history
@@ -150,9 +154,10 @@ class Loop:
         args = self.objective, params, self.data, self.key
         return run_timed(self._program(with_statistics, *args), *args)
 
-    def _recorded(self, now: Snapshot, info: dict[str, Array]) -> Snapshot:
+    def _recorded(self, now: Snapshot, info: dict[str, Any]) -> Snapshot:
         """With a further record; or else as diverged, if f is not finite."""
-        params, seconds = self.completed(self.solver.result(now.state))
+        reached = self.replicated(self.params) if now.state is None else self.solver.result(now.state)
+        params, seconds = self.completed(reached)
         logbook = now.logbook.charged(seconds)
         values = {name.rstrip("_"): value.item() for name, value in info.items()}
         # A solver's own f is under that step's dropout and augmentation.

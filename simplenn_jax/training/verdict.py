@@ -6,13 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from simplenn_jax.base.errors import warn
+from simplenn_jax.base.errors import notice, warn
 from simplenn_jax.base.trees import PyTree
 from simplenn_jax.objective.objective import C_of
 from simplenn_jax.solvers.any_optax import OptaxSolver
 from simplenn_jax.solvers.solver import Record
 from simplenn_jax.solvers.status import Status
-from simplenn_jax.training.evaluation import Scores
+from simplenn_jax.training.evaluation import Evaluation, Scores
 from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
 
@@ -93,6 +93,11 @@ def _start_record(loop: Loop, params: PyTree, f: float) -> Record:
     return record | loop.evaluation.measured(jax.device_get(params), record)
 
 
+def _has_gained(evaluation: Evaluation, first: PyTree, last: PyTree) -> bool:
+    before, after = (evaluation.validated(params)[1] for params in (first, last))
+    return before is None or after is None or after.value > before.value
+
+
 def judged(loop: Loop, last: Snapshot) -> Outcome:
     """With the f of its best weights. The status changes only if f grew tenfold."""
     evaluation, logbook = loop.evaluation, last.logbook
@@ -109,6 +114,11 @@ def judged(loop: Loop, last: Snapshot) -> Outcome:
     outcome = outcome._replace(start=_start_record(loop, initial, first.f))
     if logbook.history[-1]["f"] > _DIVERGENCE * first.f > 0:
         return outcome._replace(last=last._replace(status=Status.DIVERGED))
+    if loop.config.limits.keep == "gain" and not _has_gained(evaluation, initial, best):
+        notice("training gained nothing on the validation data, so the first weights are kept")
+        f = evaluation.on_training(best := initial).f
+        kept = logbook._replace(best=jax.device_get(initial), f=f, best_iteration=0)
+        outcome = outcome._replace(last=last._replace(logbook=kept))
     outcome = outcome.doubting(_doubt(loop, first, evaluation.on_training(best, _JUDGED), last.steps))
     if outcome.doubt or evaluation.val is None:
         return outcome

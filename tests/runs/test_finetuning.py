@@ -203,7 +203,7 @@ def test_the_sample_for_a_new_head_is_unrelated_to_a_split():
 def test_auto_goes_deeper_only_where_the_time_allows_and_the_head_falls_short(
     tmp_path, photos, monkeypatch, gflop, accuracy, freeze
 ):
-    monkeypatch.setattr(finetuning, "_head_accuracy", lambda config, inputs: accuracy)
+    monkeypatch.setattr(finetuning, "_head_merit", lambda config, inputs: accuracy)
     loaded = load(configured({"data": snn.Dataset(*stripes(48)), "pretrained": tmp_path / "net"}))
     assert finetuning._depth(*loaded, gflop).value == freeze
 
@@ -233,7 +233,7 @@ def test_only_deeper_layers_take_enlarged_images_at_a_smaller_size(tmp_path):
 def test_deeper_layers_are_regularised_by_how_well_the_head_does(
     tmp_path, photos, monkeypatch, accuracy, freeze, expected
 ):
-    monkeypatch.setattr(finetuning, "_head_accuracy", lambda config, inputs: accuracy)
+    monkeypatch.setattr(finetuning, "_head_merit", lambda config, inputs: accuracy)
     values = {"freeze": freeze, "bfloat16": False, "flip": False}
     loaded = load(configured({"data": snn.Dataset(*stripes(48)), "pretrained": tmp_path / "net"}))
     for choice in finetuning.finetuning_rules(*loaded, values, 100):

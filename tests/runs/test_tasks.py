@@ -20,11 +20,11 @@ class Counting(Task):
     metrics = (Metric("mean_error", lower_is_better=True),)
 
     @classmethod
-    def outputs_for(cls, labels):
-        return np.array(["count"])
+    def for_data(cls, data):
+        return cls(np.array(["count"]))
 
-    def targets(self, labels, part):
-        return np.float32(labels)[:, None]
+    def targets(self, data, part):
+        return np.float32(data.labels)[:, None]
 
     def decoded(self, decisions):
         return decisions[:, 0].round().astype(int)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.data.limits import MAX_LINE
 from simplenn_jax.data.readers.raw import text_lines
 
@@ -74,3 +75,25 @@ def is_number(cell: str) -> bool:
     except ValueError:
         return False
     return "_" not in cell
+
+
+class Thousands:
+    """Watches for a mark that may group thousands, until some cell shows that it is a decimal mark."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._doubtful: dict[str, tuple[int, str] | None] = dict.fromkeys(",." if delimiter == ";" else ",")
+
+    def see(self, texts: list[str], line: int) -> None:
+        for mark in [mark for mark in self._doubtful if mark in "".join(texts)]:
+            marked = [text.strip() for text in texts if mark in text]
+            if all(re.fullmatch(rf"-?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}", text) for text in marked):
+                self._doubtful[mark] = self._doubtful[mark] or (line, marked[0])
+            else:
+                del self._doubtful[mark]
+
+    def check(self) -> None:
+        for line, text in filter(None, self._doubtful.values()):
+            raise InputError(
+                f"line {line}: {text!r} may be {text[:-4]}{text[-3:]} or a number with three decimals; "
+                "save the table without separators of thousands, or with another number of decimals"
+            )

@@ -1,17 +1,33 @@
-"""Which of a table's columns hold the labels and the parts."""
+"""Which of a table's columns hold the labels, the parts and the groups."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from simplenn_jax.base.errors import InputError
+from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.data.readers.cells import Row
 from simplenn_jax.data.readers.parts import part_named
+from simplenn_jax.data.readers.raw import Choices
 
 NONE = "none"
 _CLASS_NAMES = ("label", "labels", "class", "category")
 _LABEL_NAMES = (*_CLASS_NAMES, "target", "y")
 _SPLIT_NAMES = ("usage", "split", "set", "subset", "part", "partition")
+# In the order of preference. The second kind may as well name a class, and so needs a suffix such as _id.
+_GROUP_NAMES = ("patient", "subject", "participant", "donor", "group")
+_NUMBERED_NAMES = (
+    "person",
+    "individual",
+    "animal",
+    "writer",
+    "case",
+    "specimen",
+    "lesion",
+    "study",
+    "slide",
+    "video",
+    "session",
+)
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -52,6 +68,14 @@ class Header(NamedTuple):
         """Those that are named as labels are. Beside an x, a y is a coordinate."""
         names = [name for name in _LABEL_NAMES if name != "y" or not self.named("x")]
         return self.named("label") or self.named(*names)
+
+    def group_columns(self) -> list[int]:
+        """Those that are named like a group, the widest kind first."""
+        suffix = r"[ _.-]?(id|uid|no|nr|num|number|code)"
+        patterns = [f"{name}({suffix}|[ _-]?name)?" for name in _GROUP_NAMES]
+        patterns += [f"{name}{suffix}" for name in _NUMBERED_NAMES]
+        names = [name.strip().casefold() for name in self.names or ()]
+        return [i for pattern in patterns for i, name in enumerate(names) if re.fullmatch(pattern, name)]
 
     def says_classes(self, column: int) -> bool:
         return column in self.named(*_CLASS_NAMES)
@@ -102,18 +126,38 @@ def split_column(
     return SplitColumn(found[0], part_named(header.name(found[0]))) if found else None
 
 
-def label_of(header: Header, row: Row, columns: Sequence[int]) -> str:
-    """The cell of one column; or among several of 0 and 1, the name of the one that is set, if any."""
-    if len(columns) == 1 or not any(map(row.at, columns)):
-        return row.at(columns[0])
-    marks = [truth_of(row.at(column) or "0") for column in columns]
-    if None in marks:
-        name = header.name(columns[marks.index(None)])
-        raise InputError(f"line {row.line}: several label columns must hold 0 and 1, but {name!r} does not")
-    if sum(map(bool, marks)) != 1:
-        raise InputError(
-            f"line {row.line} has {sum(map(bool, marks))} labels among its columns of 0 and 1, but an image "
-            "can have only one class so far; to learn one of the columns, name it with --label_column"
+def group_column(header: Header, free: Sequence[int], choices: Choices) -> int | None:
+    """The one that `--split_by` names; or else among the `free` ones, that which is named like a group."""
+    if choices.split_by is not None:
+        return None if choices.split_by.casefold() == NONE else header.place_of(choices.split_by)
+    return next((i for i in header.group_columns() if i in free), None)
+
+
+def groups_of(
+    header: Header, column: int | None, rows: Sequence[Row], labels: Sequence[object], choices: Choices
+) -> list[str] | None:
+    """None also where a column that was not asked for has a single group, or one for each class."""
+    if column is None:
+        return None
+    name, groups = header.name(column), [row.at(column) for row in rows]
+    if not choices.trains:
+        return groups
+    distinct = set(groups) - {""}
+    are_classes = len(distinct) < len(rows) and len(set(zip(groups, labels, strict=True))) == len(set(labels))
+    if len(distinct) < 2 or are_classes:
+        cause = "it has one value for each class" if len(distinct) > 1 else "it has fewer than two values"
+        if choices.split_by is not None:
+            raise InputError(f"no split can keep to the column {name!r} (--split_by), because {cause}")
+        notice(f"splits do not keep to the column {name!r}, because {cause}")
+        return None
+    if "" in groups:
+        warn(
+            f"{groups.count('')} rows have no {name!r}, such as line {rows[groups.index('')].line}; "
+            "each counts as a group of its own"
         )
-    place = marks.index(True)
-    return header.name(columns[place]) if header.names else str(place)
+    if choices.split_by is None:
+        notice(
+            f"images that share their {name!r} stay on one side of every split; "
+            f"--split_by {NONE} turns that off"
+        )
+    return groups

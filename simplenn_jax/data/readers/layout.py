@@ -11,18 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, naming, notice, warn
+from simplenn_jax.data.kinds import CLASSIFICATION, Labels
 from simplenn_jax.data.readers import cells, folders, listing
 from simplenn_jax.data.readers.columns import NONE
 from simplenn_jax.data.readers.file_column import Finder
 from simplenn_jax.data.readers.folders import Contents, Home, Place
 from simplenn_jax.data.readers.listing import Entry, Images, Listing
 from simplenn_jax.data.readers.raw import Choices
-from simplenn_jax.data.readers.targets import from_text
+from simplenn_jax.data.readers.targets import Label, stacked
 
 
 class Part(NamedTuple):
     places: list[Place]
-    labels: np.ndarray | None
+    labels: Labels | None
+    groups: list[str] | None = None
 
 
 def _tables(root: Path, contents: Contents, choices: Choices) -> dict[Place, Path]:
@@ -81,8 +83,8 @@ def _merged(listings: Mapping[Place, Listing], homes: Mapping[Place, Home]) -> d
     for table, (own, repeats_folders) in listings.items():
         pairs = ((own[place].label, homes[place].folders) for place in own if repeats_folders)
         names = {label: path[0] for label, path in pairs if label and path}
-        for place, (label, part) in own.items():
-            new = Entry(names.get(label or "", label), part)
+        for place, entry in own.items():
+            new = entry._replace(label=names.get(entry.label or "", entry.label))
             old = entries.get(place, new)
             for field, before, now in zip(Entry._fields, old, new, strict=True):
                 if before and now and before != now:
@@ -90,7 +92,7 @@ def _merged(listings: Mapping[Place, Listing], homes: Mapping[Place, Home]) -> d
                         f"{'/'.join(table)} gives {place[-1]} the {field} {now!r}, "
                         f"and another table {before!r}; choose one table with --table"
                     )
-            entries[place] = Entry(old.label or new.label, old.part or new.part)
+            entries[place] = Entry(old.label or new.label, old.part or new.part, old.group or new.group)
     return entries
 
 
@@ -100,7 +102,7 @@ def _members(
     """Once a table makes up a part, or labels it unlike its folders, the part's other images are left out."""
     members = collections.defaultdict(list)
     listed = set()
-    for place, (label, part) in entries.items():
+    for place, (label, part, _) in entries.items():
         members[part or homes[place].part].append(place)
         if part or (label and not (folders_count and homes[place].folders[:1] == (label,))):
             listed.add(part or homes[place].part)
@@ -135,6 +137,7 @@ def _check_flags_were_used(entries: Mapping[Place, Entry], choices: Choices) -> 
     is_used = {
         "file_column": bool(entries),
         "split_column": any(entry.part for entry in entries.values()),
+        "split_by": any(entry.group for entry in entries.values()),
         "label_column": any(entry.label for entry in entries.values()),
     }
     for flag, used in is_used.items():
@@ -144,11 +147,13 @@ def _check_flags_were_used(entries: Mapping[Place, Entry], choices: Choices) -> 
             raise InputError(f"no table that lists its images has the column {min(names)!r} (--{flag})")
 
 
-def _typed(labels: Mapping[Place, str], has_folder_names: bool) -> dict[Place, object]:
-    """All parts together, so that a label has one type. A folder named 01 keeps its name."""
-    if has_folder_names and not all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in labels.values()):
-        return dict(labels)
-    return dict(zip(labels, from_text(list(labels.values())).tolist(), strict=True))
+def _typed(labels: Sequence[Label], has_folder_names: bool) -> Labels:
+    """A folder named 01 keeps its name."""
+    found = stacked(labels)
+    if found.task != CLASSIFICATION or not has_folder_names:
+        return found
+    are_numbers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(name)) for name in labels)
+    return found if are_numbers else found._replace(values=np.array(labels, str))
 
 
 def parts_of(root: Path, contents: Contents, choices: Choices) -> dict[str, Part]:
@@ -161,7 +166,7 @@ def parts_of(root: Path, contents: Contents, choices: Choices) -> dict[str, Part
     _check_flags_were_used(entries, choices)
     members = _members(homes, entries, folders_count=choices.table is None)
 
-    labels = {place: entry.label for place, entry in entries.items() if entry.label}
+    labels: dict[Place, Label] = {place: entry.label for place, entry in entries.items() if entry.label}
     has_folder_names = any(found.repeats_folders for found in listings.values())
     for part, places in members.items():
         unlabelled = [place for place in places if place not in labels]
@@ -170,8 +175,13 @@ def parts_of(root: Path, contents: Contents, choices: Choices) -> dict[str, Part
         if unlabelled and not is_bare and (found := _from_folders(unlabelled, images, part, choices)):
             labels |= found
             has_folder_names = True
-    typed = _typed(labels, has_folder_names)
-    return {
-        part: Part(places, np.array([typed[p] for p in places]) if all(p in typed for p in places) else None)
-        for part, places in members.items()
-    }
+    typed = _typed(list(labels.values()), has_folder_names)
+    rows = {place: row for row, place in enumerate(labels)}
+
+    def part_of(places: list[Place]) -> Part:
+        is_labelled = all(place in rows for place in places)
+        own = typed._replace(values=typed.values[[rows[place] for place in places]]) if is_labelled else None
+        groups = [(entries[place].group if place in entries else None) or "" for place in places]
+        return Part(places, own, groups if any(groups) else None)
+
+    return {part: part_of(places) for part, places in members.items()}

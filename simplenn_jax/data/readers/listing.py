@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simplenn_jax.base.errors import InputError, notice
+from simplenn_jax.data.kinds import CLASSIFICATION, MULTILABEL
 from simplenn_jax.data.readers import cells, columns
 from simplenn_jax.data.readers.cells import Row
 from simplenn_jax.data.readers.columns import NONE, Header
@@ -19,7 +20,7 @@ from simplenn_jax.data.readers.file_column import (
 from simplenn_jax.data.readers.folders import Home, Place
 from simplenn_jax.data.readers.parts import part_named
 from simplenn_jax.data.readers.raw import Choices
-from simplenn_jax.data.readers.targets import check_classes
+from simplenn_jax.data.readers.targets import Label, class_of, labels_of
 
 _LOOKED_AT = 60
 # A table with this many numbers in a row holds pixels, even if it also says which file they came from.
@@ -27,8 +28,9 @@ _LEAST_PIXELS = 16
 
 
 class Entry(NamedTuple):
-    label: str | None
+    label: Label | None
     part: str | None
+    group: str | None
 
 
 class Listing(NamedTuple):
@@ -97,7 +99,7 @@ def _agree(labels: Sequence[str], classes: Sequence[str]) -> bool:
     return is_one_to_one and not any(label != name and label in names for label, name in pairs)
 
 
-def _candidates(header: Header, body: list[Row], free: list[int]) -> list[list[int]]:
+def _candidates(header: Header, body: list[Row], free: list[int], task: str | None) -> list[list[int]]:
     """The columns, or the group of one-hot columns, that may hold the labels."""
     if named := [i for i in header.label_columns() if i in free]:
         return [[i] for i in named]
@@ -105,7 +107,7 @@ def _candidates(header: Header, body: list[Row], free: list[int]) -> list[list[i
     free = [i for i in free if any(values[i]) and not header.is_index(i)]
     marks = [i for i in free if all(columns.truth_of(cell or "0") is not None for cell in values[i])]
     is_one_hot = all(sum(bool(columns.truth_of(row.at(i))) for i in marks) == 1 for row in body)
-    if len(marks) > 1 and (is_one_hot or marks == free):
+    if len(marks) > 1 and (is_one_hot or marks == free or task == MULTILABEL):
         return [marks]
     varying = [i for i in free if len(set(values[i])) > 1]
     return [[i] for i in varying or free]
@@ -123,13 +125,17 @@ def _label_columns(
     if choices.label_column:
         places = [header.place_of(name) for name in choices.label_column]
         return [] if None in places else [place for place in places if place is not None]
-    found = _candidates(header, body, free)
+    # A column that is named like a group holds the labels only where nothing else can.
+    others = [i for i in free if i not in header.group_columns()]
+    found = _candidates(header, body, others, choices.task)
+    if not found and not any(folders):
+        found = _candidates(header, body, free, choices.task)
     is_named = bool(found) and found[0][0] in header.label_columns()
 
     def labels(group: list[int]) -> list[str]:
-        return [columns.label_of(header, row, group) for row in body]
+        return [class_of(header, row, group) for row in body]
 
-    if any(folders) and choices.table is None:
+    if any(folders) and choices.table is None and choices.task in (None, CLASSIFICATION):
         if agreeing := [group for group in found if _agree(labels(group), folders)]:
             return agreeing[0]
         found = [group for group in found if is_named or 1 < len(set(labels(group))) < len(body)]
@@ -182,33 +188,35 @@ def read(file: Path, place: Place, images: Images, choices: Choices) -> Listing 
     taken = {*header.label_columns(), *map(header.place_of, choices.label_column)}
     split = columns.split_column(header, body, [i for i in free if i not in taken], choices.split_column)
     free = [i for i in free if split is None or i != split.column]
+    asked_group = columns.group_column(header, [], choices)
     parts = [split.part_of(row) if split else own_part for row in body]
     places = [_image_of(row, files, part, place[:-1], images) for row, part in zip(body, parts, strict=True)]
     folders = [images.homes[place].class_among(images.classes) for place in places]
-    chosen = _label_columns(header, body, free, folders, images.classes, choices)
-    labels = [columns.label_of(header, row, chosen) if chosen else "" for row in body]
-    repeats_folders = any(folders) and _agree(labels, folders)
-    if len(chosen) == 1 and not repeats_folders and choices.trains:
-        says_classes, is_chosen = header.says_classes(chosen[0]), bool(choices.label_column)
-        check_classes(labels, header.name(chosen[0]), says_classes=says_classes, is_chosen=is_chosen)
-    _tell_of(place, header, {"files": [files], "labels": chosen, "parts": [split.column] if split else []})
-    return Listing(_entries(body, places, labels, parts), repeats_folders)
+    chosen = _label_columns(
+        header, body, [i for i in free if i != asked_group], folders, images.classes, choices
+    )
+    texts = [class_of(header, row, chosen) if chosen else "" for row in body]
+    repeats_folders = any(folders) and choices.task in (None, CLASSIFICATION) and _agree(texts, folders)
+    as_read = choices._replace(task=CLASSIFICATION) if repeats_folders else choices
+    labels = labels_of(header, body, parts, chosen, cells.delimiter_of(file), as_read)
+    group = columns.group_column(header, [i for i in free if i not in chosen], choices)
+    groups = columns.groups_of(header, group, body, labels if chosen else folders, choices)
+    roles = {"files": [files], "labels": chosen, "parts": [split.column] if split else []}
+    _tell_of(place, header, roles | {"groups": [group] if groups and group is not None else []})
+    own = zip(labels, parts, groups or [""] * len(body), strict=True)
+    entries = [Entry(label or None, part, group or None) for label, part, group in own]
+    return Listing(_by_place(body, places, entries), repeats_folders)
 
 
-def _entries(
-    body: list[Row], places: list[Place], labels: list[str], parts: list[str | None]
-) -> dict[Place, Entry]:
-    labelled_parts = {part for part, label in zip(parts, labels, strict=True) if label}
-    entries: dict[Place, Entry] = {}
-    for row, place, label, part in zip(body, places, labels, parts, strict=True):
-        if not label and part in labelled_parts:
-            raise InputError(f"line {row.line} has no label")
-        if entries.setdefault(place, entry := Entry(label or None, part)) != entry:
+def _by_place(body: list[Row], places: list[Place], entries: list[Entry]) -> dict[Place, Entry]:
+    found: dict[Place, Entry] = {}
+    for row, place, entry in zip(body, places, entries, strict=True):
+        if found.setdefault(place, entry) != entry:
             raise InputError(
-                f"line {row.line} lists {place[-1]!r} again, with another label or part; an image can have "
-                "only one of each"
+                f"line {row.line} lists {place[-1]!r} again, with another label, part or group; give each "
+                "image one line, with any tags in one cell"
             )
-    return entries
+    return found
 
 
 def _tell_of(table: Place, header: Header, roles: Mapping[str, Sequence[int]]) -> None:

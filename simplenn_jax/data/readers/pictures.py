@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from PIL import Image
 
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.base.machine import usable_cores
+from simplenn_jax.base.mapped import collected
 from simplenn_jax.data.images import Dim, check_dim
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers import folders
@@ -94,6 +95,19 @@ def _turned(file: Path, shape: Dim, depth: int, crop: bool) -> np.ndarray:
     return pixels_of(file, (shape[1], shape[0], shape[2]), depth, crop).swapaxes(0, 1)
 
 
+def _dtype(depth: int) -> type:
+    return np.uint8 if depth == 255 else np.float32
+
+
+def _decoder(
+    headers: Iterable[Header], shape: Dim, depth: int, choices: Choices
+) -> Callable[[Path], np.ndarray]:
+    largest = max(math.prod(header.size) for header in headers)
+    check_room([largest], 4 * usable_cores(), "decoding its largest image")
+    decode = _turned if choices.turns("files") else pixels_of
+    return functools.partial(decode, shape=shape, depth=depth, crop=choices.crop)
+
+
 def _read(path: Path, choices: Choices) -> Raw:
     root, layout = _layout(path, choices)
     main = "train" if "train" in layout else next(iter(layout))
@@ -103,19 +117,31 @@ def _read(path: Path, choices: Choices) -> Raw:
     headers = {name: _headers(root, part.places, turned) for name, part in layout.items()}
     shape, resizes = _shape(headers[main], choices)
     depth = _depth(headers[main], choices)
-    largest = max(math.prod(header.size) for part in headers.values() for header in part.values())
-    check_room([largest], 4 * usable_cores(), "decoding its largest image")
-    decode = functools.partial(_turned if turned else pixels_of, shape=shape, depth=depth, crop=choices.crop)
-    dtype, parts = np.uint8 if depth == 255 else np.float32, {}
-    for name, (places, labels) in layout.items():
+    decode = _decoder(
+        [header for part in headers.values() for header in part.values()], shape, depth, choices
+    )
+    parts = {}
+    for name, (places, labels, groups) in layout.items():
         files = [root.joinpath(*place) for place in places]
-        x = decoded((str(path), name, depth, turned, choices.crop), files, shape, dtype, decode)
+        x = decoded((str(path), name, depth, turned, choices.crop), files, shape, _dtype(depth), decode)
         names = np.array(["/".join(place) for place in places])
-        parts[name] = Raw(x, labels, names=names, depth=depth, resized=resizes, beside=(root,))
+        parts[name] = Raw(x, labels, names=names, depth=depth, resized=resizes, beside=(root,), groups=groups)
     return with_parts(parts)
 
 
+def _with_our_limit() -> warnings.catch_warnings:
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+
+
 def read(path: Path, choices: Choices) -> Raw:
-    # We have a limit of our own.
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with _with_our_limit():
         return _read(path, choices)
+
+
+def read_listed(files: Sequence[Path], choices: Choices) -> np.ndarray:
+    """The images of single files, in their order, without the cache."""
+    with _with_our_limit():
+        headers = _headers(Path(), [file.parts for file in files], choices.turns("files"))
+        shape, depth = _shape(headers, choices)[0], _depth(headers, choices)
+        decode = _decoder(headers.values(), shape, depth, choices)
+        return collected((len(files), *shape), _dtype(depth), (decode(file)[None] for file in files))

@@ -56,6 +56,8 @@ class Choices(NamedTuple):
     split_column: str | None = None
     table: str | None = None
     crop: bool = True
+    task: str | None = None
+    split_by: str | None = None
 
     @property
     def is_for_a_model(self) -> bool:
@@ -76,7 +78,7 @@ class Raw(NamedTuple):
     """Arrays as stored. `narrow` is as for `clean_images`; `index_base` is that of a LIBSVM file."""
 
     x: Any
-    y: Any
+    y: Any  # An array; or `Labels`, where a table has told their kind.
     test: "Raw | None" = None
     narrow: str = "refuse"
     index_base: int | None = None
@@ -86,6 +88,7 @@ class Raw(NamedTuple):
     depth: int | None = None
     resized: bool = False
     beside: tuple[Path, ...] = ()  # Other files or folders that were read.
+    groups: Any = None
 
 
 def with_parts(parts: Mapping[str, Raw]) -> Raw:

@@ -12,13 +12,14 @@ import numpy as np
 
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.data.images import square_dim
+from simplenn_jax.data.kinds import MULTILABEL, REGRESSION
 from simplenn_jax.data.limits import check_room
 from simplenn_jax.data.readers import cells, columns
 from simplenn_jax.data.readers.cells import Row, is_number
 from simplenn_jax.data.readers.columns import Header
 from simplenn_jax.data.readers.parts import part_named
 from simplenn_jax.data.readers.raw import Choices, Raw, with_parts
-from simplenn_jax.data.readers.targets import check_classes, from_text
+from simplenn_jax.data.readers.targets import class_of, labels_of, stacked
 
 _SUMMARIES = r"(grand |sub)?totals?:?|sum|mean|average"
 _LOOKED_AT = 50
@@ -31,28 +32,6 @@ def _numbers(texts: list[str], number: int) -> np.ndarray:
     except ValueError:
         cell = next((cell for cell in texts if not is_number(cell)), "\n")
         raise InputError(f"line {number}: the pixel {cell[:20]!r} is not a number") from None
-
-
-class _Grouping:
-    """Watches for a mark that may group thousands, until some cell shows that it is a decimal mark."""
-
-    def __init__(self, delimiter: str) -> None:
-        self._doubtful: dict[str, tuple[int, str] | None] = dict.fromkeys(",." if delimiter == ";" else ",")
-
-    def see(self, texts: list[str], line: int) -> None:
-        for mark in [mark for mark in self._doubtful if mark in "".join(texts)]:
-            marked = [text.strip() for text in texts if mark in text]
-            if all(re.fullmatch(rf"-?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}", text) for text in marked):
-                self._doubtful[mark] = self._doubtful[mark] or (line, marked[0])
-            else:
-                del self._doubtful[mark]
-
-    def check(self) -> None:
-        for line, text in filter(None, self._doubtful.values()):
-            raise InputError(
-                f"line {line}: {text!r} may be {text[:-4]}{text[-3:]} or a number with three decimals; "
-                "save the table without separators of thousands, or with another number of decimals"
-            )
 
 
 def _listed(cell: str) -> list[str]:
@@ -138,6 +117,8 @@ def _label_columns(header: Header, rows: list[Row], choices: Choices) -> list[in
     if wanted in (("first",), ("last",)) and not header.named(*wanted):
         return _one_hot_end(header.width, rows, wanted[0], choices)
     places = [header.place_of(name) for name in wanted] or header.label_columns()
+    if None in places and choices.task in (MULTILABEL, REGRESSION) and choices.is_for_a_model:
+        return []  # Such a model names the columns that it learnt, which new data may lack.
     is_settled = None not in places and (wanted or len(places) == 1 or not (places or choices.labelled))
     if is_settled:
         return [place for place in places if place is not None]
@@ -154,6 +135,7 @@ def _label_columns(header: Header, rows: list[Row], choices: Choices) -> list[in
 class _Roles(NamedTuple):
     labels: list[int]
     split: columns.SplitColumn | None
+    group: int | None
     pixels: list[int]
     is_whole: bool  # Whether one cell holds all the pixels.
 
@@ -167,6 +149,10 @@ def _roles(header: Header, rows: list[Row], choices: Choices) -> _Roles:
     if split is None and choices.split_column not in (None, columns.NONE) and choices.trains:
         raise InputError(f"it has no column {choices.split_column!r} (--split_column)")
     free = [i for i in free if split is None or i != split.column]
+    group = columns.group_column(header, free, choices)
+    if group is None and (choices.split_by or columns.NONE).casefold() != columns.NONE and choices.trains:
+        raise InputError(f"it has no column {choices.split_by!r} (--split_by)")
+    free = [i for i in free if i != group]
     whole = [i for i in free if _holds_an_image(rows[0].at(i))][:1]
     if not (pixels := whole or _pixel_columns(header, free)):
         raise InputError("it has no columns of pixels")
@@ -174,7 +160,7 @@ def _roles(header: Header, rows: list[Row], choices: Choices) -> _Roles:
         _check_unlabelled(len(pixels), choices)
     if header.names and (left_out := [repr(header.name(i)) for i in sorted(set(free) - set(pixels))]):
         notice(f"these columns hold no pixels, and are left out: {', '.join(left_out[:10])}")
-    return _Roles(labels, split, pixels, bool(whole))
+    return _Roles(labels, split, group, pixels, bool(whole))
 
 
 def read(path: Path, choices: Choices) -> Raw:
@@ -186,9 +172,10 @@ def read(path: Path, choices: Choices) -> Raw:
     header = Header(start.pop(0).cells if _is_header(first, choices) else None, len(first))
     if not start:
         raise InputError("it has a header, but no images")
-    roles, grouping = _roles(header, start, choices), _Grouping(cells.delimiter_of(path))
+    roles, grouping = _roles(header, start, choices), cells.Thousands(delimiter := cells.delimiter_of(path))
 
-    labels, parts, lines, values, size = [], [], [], array.array("f"), None
+    told = [*roles.labels, *([] if roles.group is None else [roles.group])]
+    kept, parts, values, size = [], [], array.array("f"), None
     for row in itertools.chain(start, rows):
         if not max(roles.pixels) < len(row.cells) <= header.width:
             raise InputError(
@@ -201,24 +188,47 @@ def read(path: Path, choices: Choices) -> Raw:
         grouping.see(texts, row.line)
         if len(pixels) != (size := size or len(pixels)):
             raise InputError(f"line {row.line} has {len(pixels)} pixels, but the first image has {size}")
-        if roles.labels:
-            labels.append(columns.label_of(header, row, roles.labels))
-            if not labels[-1]:
-                raise InputError(f"line {row.line} has no label")
         parts.append(roles.split.part_of(row) if roles.split else "train")
-        lines.append(row.line)
+        kept.append(Row(row.line, [row.at(i) for i in told]))
         values.frombytes(pixels.tobytes())
         if len(values) % 2**22 < size:
             check_room([len(values)], 4)
     grouping.check()
-    x = np.frombuffer(values, np.float32).reshape(len(lines), -1)
-    end = _images_end(x, labels, lines)
-    if len(roles.labels) == 1 and choices.trains:
-        column = roles.labels[0]
-        says_classes, is_chosen = header.says_classes(column), bool(choices.label_column)
-        check_classes(labels[:end], header.name(column), says_classes=says_classes, is_chosen=is_chosen)
-    x, y = x[:end], from_text(labels[:end]) if roles.labels else None
-    if roles.split is None:
-        return Raw(x, y)
-    masks = {part: np.array(parts[:end]) == part for part in set(parts[:end])}
-    return with_parts({part: Raw(x[mask], None if y is None else y[mask]) for part, mask in masks.items()})
+    x = np.frombuffer(values, np.float32).reshape(len(kept), -1)
+    return _labelled(
+        x,
+        Header(header.names and [header.name(i) for i in told], len(told)),
+        kept,
+        parts,
+        len(roles.labels),
+        delimiter,
+        choices,
+    )
+
+
+def _labelled(
+    x: np.ndarray,
+    header: Header,
+    rows: list[Row],
+    parts: list[str],
+    width: int,
+    delimiter: str,
+    choices: Choices,
+) -> Raw:
+    """`rows` have `width` cells of labels, and then perhaps their group."""
+    places = range(width)
+    texts = [class_of(header, row, places) for row in rows] if width else []
+    end = _images_end(x, texts, [row.line for row in rows])
+    x, rows, parts = x[:end], rows[:end], parts[:end]
+    labels = labels_of(header, rows, [None] * end, places, delimiter, choices)
+    if width and not labels[0]:
+        raise InputError(f"line {rows[0].line} has no label")
+    y = stacked(labels) if width else None
+    groups = columns.groups_of(header, width if header.width > width else None, rows, labels, choices)
+
+    def part(name: str) -> Raw:
+        mask = np.array(parts) == name
+        own = slice(None) if mask.all() else mask
+        return Raw(x[own], y and y._replace(values=y.values[own]), groups=groups and np.array(groups)[own])
+
+    return with_parts({name: part(name) for name in set(parts)})

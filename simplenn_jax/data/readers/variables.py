@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simplenn_jax.base.errors import InputError, check_choice
+from simplenn_jax.data.kinds import MULTILABEL, REGRESSION
 from simplenn_jax.data.readers.parts import ANY_PART, part_named
 from simplenn_jax.data.readers.raw import Choices, Raw, with_parts
 
@@ -45,6 +46,11 @@ def _only(names: list[str], shapes: Shapes, known: set[str], what: str, flag: st
     return named[0]
 
 
+def _has_a_row_each(shape: tuple[int, ...], images: tuple[int, ...], choices: Choices) -> bool:
+    """Whether it may be the several targets of each image."""
+    return choices.task in (MULTILABEL, REGRESSION) and len(shape) == 2 and shape[0] == images[0]
+
+
 def _pair(shapes: Shapes, choices: Choices) -> tuple[str, str | None]:
     wide = [name for name, shape in shapes.items() if len(shape) > 1 and math.prod(shape) > max(shape)]
     wide = wide or [name for name, shape in shapes.items() if len(shape) > 1]
@@ -54,7 +60,12 @@ def _pair(shapes: Shapes, choices: Choices) -> tuple[str, str | None]:
     rest = [
         name
         for name, shape in shapes.items()
-        if name != x and (_core(name) in _LABELS or math.prod(shape) in (shapes[x][0], shapes[x][-1]))
+        if name != x
+        and (
+            _core(name) in _LABELS
+            or math.prod(shape) in (shapes[x][0], shapes[x][-1])
+            or _has_a_row_each(shape, shapes[x], choices)
+        )
     ]
     if not rest and not choices.labelled and not choices.y_key:
         return x, None

@@ -1,4 +1,4 @@
-// The activations that batch normalisation takes over.
+// The activations that batch normalisation takes over, and the exponential that attention shares.
 #pragma once
 
 // 2^x, to float32's precision, for x within 60 of 0. Beyond that it stays at the bound.

@@ -1,6 +1,7 @@
 // The choice of a method for each convolution. It depends on the shapes alone, so the bits repeat.
 #pragma once
 
+#include "attention.h"
 #include "direct.h"
 #include "sparse.h"
 #include "winograd.h"
@@ -56,4 +57,4 @@ inline void kernel_gradient(const Convolution& c, const float* x, const float* d
   }
 }
 
-constexpr Convolutions kConvolutions = {kDepth, outputs, input_gradient, kernel_gradient, spin};
+constexpr Convolutions kConvolutions = {kDepth, outputs, input_gradient, kernel_gradient, attend, spin};

@@ -141,6 +141,17 @@ ffi::Error kernel_gradient(Input x, Input dy, Bytes winners, Result gradient, Ge
                   });
 }
 
+ffi::Error attention(Input x, Result y, int64_t instructions) {
+  if (!can_run(instructions)) return refusal("the processor lacks its instructions");
+  const Shape shape = y->dimensions();
+  if (!is_filled(shape, 4)) return refusal("an empty array, or its rank");
+  const Attention a = {shape[0], shape[1], shape[2], shape[3]};
+  if (!is(x.dimensions(), {a.images, a.tokens, 3, a.heads, a.size})) return refusal("the outputs' shape");
+  const Convolutions& kernels = convolutions(instructions);
+  if (a.size % kernels.depth != 0) return refusal("an odd number of channels");
+  return with_memory([&] { kernels.attend(a, x.typed_data(), y->typed_data()); });
+}
+
 // Calls run(the kernels, the normalisation), if `images` are shaped like x and `vectors` like the scale.
 template <typename Run>
 ffi::Error normalise(const Normalising& how, const Input& x, const Input& scale, const Input& bias,
@@ -306,6 +317,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_largest, largest,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_outputs, outputs, with_winners());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_input_gradient, input_gradient, with_winners());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_kernel_gradient, kernel_gradient, with_winners());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_attention, attention,
+                              ffi::Ffi::Bind().Arg<Input>().Ret<Input>().Attr<int64_t>("instructions"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_normalised, normalised,
                               two_inputs().Arg<Input>().Ret<Input>().Ret<Input>().Attrs<Normalising>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_normalised_tangent, tangent,

@@ -46,11 +46,17 @@ struct Normalisation {
   const float *x, *scale, *bias;
 };
 
+// x is (images, tokens, 3, heads, size): the queries, keys and values. y is (images, tokens, heads, size).
+struct Attention {
+  Index images, tokens, heads, size;
+};
+
 struct Convolutions {
   int depth;  // The numbers of channels must be multiples of it.
   void (*outputs)(const Convolution&, const float* x, const float* kernel, Winners, float* y);
   void (*input_gradient)(const Convolution&, const float* dy, const float* kernel, const int8_t*, float* dx);
   void (*kernel_gradient)(const Convolution&, const float* x, const float* dy, const int8_t*, float* dk);
+  void (*attend)(const Attention&, const float* x, float* y);
   // Runs nothing but the innermost product, and gives the number of floating-point operations.
   double (*spin)(Index trips);
 };

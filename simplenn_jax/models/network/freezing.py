@@ -12,8 +12,9 @@ from simplenn_jax.base.trees import PyTree, Shape, dtype_of
 from simplenn_jax.models.network.layer import Held, Layer, Pass
 from simplenn_jax.models.network.layers.batchnorm import BatchNorm
 from simplenn_jax.models.network.layers.dense import Dense
-from simplenn_jax.models.network.layers.normalisation import GroupNorm
+from simplenn_jax.models.network.layers.normalisation import GroupNorm, LayerNorm
 from simplenn_jax.models.network.layers.residual import Residual
+from simplenn_jax.models.network.layers.transformer import Tokens
 from simplenn_jax.models.network.network import Network
 
 
@@ -33,11 +34,11 @@ def _has_weights(layer: Layer) -> bool:
 
 
 def weighted_layers(layers: Sequence[Layer]) -> int:
-    """A normalisation belongs to the layer before it, and is not counted."""
+    """A normalisation, or the positions of tokens, belong to the layer before, and are not counted."""
     return sum(
         weighted_layers((*layer.layers, *layer.shortcut))
         if isinstance(layer, Residual)
-        else _has_weights(layer) and not isinstance(layer, BatchNorm | GroupNorm)
+        else _has_weights(layer) and not isinstance(layer, BatchNorm | GroupNorm | LayerNorm | Tokens)
         for layer in layers
     )
 

@@ -6,21 +6,67 @@ from typing import Any
 import numpy as np
 
 from simplenn_jax.base.errors import warn
+from simplenn_jax.base.mapped import collected, in_blocks
+from simplenn_jax.config.config import Config
+from simplenn_jax.data.dataset import some_rows
 from simplenn_jax.runs.stages.keeping import Keeper
 from simplenn_jax.runs.stages.resolve import Problem
-from simplenn_jax.runs.stages.unseen import unseen_scores
+from simplenn_jax.runs.stages.roster import Roster
+from simplenn_jax.runs.stages.unseen import scores_unseen, unseen_scores
+from simplenn_jax.store.held_out import HeldOut
+from simplenn_jax.tasks.estimate import estimate_of
 from simplenn_jax.tasks.task import Task
+from simplenn_jax.trained.features import scores_of
 from simplenn_jax.trained.model import Model
 from simplenn_jax.training.verdict import Outcome
 
+_MOST_CALIBRATING = 5000
+# bfloat16 moves the difference of two outputs of an exact head by less than this.
+_ROUNDING = 0.05
 
-def _calibrated(model: Model, problem: Problem, outcome: Outcome, keeper: Keeper) -> Model:
+
+def _held_out(
+    model: Model, problem: Problem, outcome: Outcome, keeper: Keeper
+) -> tuple[Model, HeldOut | None]:
+    """The model, calibrated if that was asked for; and its scores on images that are truly new to it."""
+    assert problem.roster is not None
     preprocessing = None if outcome.loop.data.scaling is None else model.preprocessing
-    z, targets = unseen_scores(outcome, preprocessing, problem.head, keeper.interrupts)
-    calibration = model.meaning.calibration(z, targets) if np.isfinite(z).all() else None
-    if calibration is None:
-        warn("the probabilities are not calibrated, because no unseen image could be scored")
-    return dataclasses.replace(model, calibration=calibration)
+    z, targets, rows, method = unseen_scores(
+        outcome, preprocessing, problem.head, problem.roster, keeper.interrupts
+    )
+    is_finite, is_new = np.isfinite(z).all(), problem.roster.is_new[rows]
+    if outcome.loop.config.learning.calibrate and model.meaning.has_probabilities:
+        used = np.flatnonzero(is_new | ~is_new.any())
+        used = used[some_rows(len(used), _MOST_CALIBRATING)]
+        calibration = model.meaning.calibration(z[used], targets[used]) if is_finite else None
+        if calibration is None:
+            warn("the probabilities are not calibrated, because no unseen image could be scored")
+        model = dataclasses.replace(model, calibration=calibration)
+    is_honest = method and is_finite and is_new.any()
+    return model, HeldOut(z[is_new], targets[is_new], rows[is_new], str(method)) if is_honest else None
+
+
+def _estimate(model: Model, held: HeldOut | None, roster: Roster) -> dict[str, Any] | None:
+    task, found = model.meaning, None
+    if held is not None:
+        decisions = task.decided(held.z, model.calibration)
+        found = estimate_of(task, decisions, held.targets, roster.groups[held.rows], held.method)
+    if found is None:
+        warn("there is no estimate, because too few images or groups are new to the model; give --val")
+    return found
+
+
+def _test_decisions(model: Model, config: Config, images: np.ndarray) -> np.ndarray:
+    """Where rounded features may have turned a close call, the model makes it again, as `predict` would."""
+    if not config.transfer.exact_head:
+        return model.decisions(images)
+    task, z = model.meaning, scores_of(config, model, images)
+    decisions = task.decided(z, model.calibration)
+    close = np.flatnonzero(task.margins(z, model.calibration) < _ROUNDING * config.hardware.bfloat16)
+    if len(close):
+        doubtful = collected((len(close), *images.shape[1:]), images.dtype, in_blocks(images, close))
+        decisions[close] = model.decisions(doubtful)
+    return decisions
 
 
 def _test_figures(
@@ -37,13 +83,17 @@ def _test_figures(
 
 def finish(problem: Problem, outcome: Outcome, keeper: Keeper) -> Model:
     last, task = outcome.last, outcome.loop.evaluation.task
-    model, tested = problem.trained(last.logbook.best), {}
-    if outcome.loop.config.learning.calibrate and not last.status.failed:
-        model = _calibrated(model, problem, outcome, keeper)
+    config, model = outcome.loop.config, problem.trained(last.logbook.best)
+    tested: dict[str, Any] = {"estimate": None} if config.learning.estimate else {}
+    if scores_unseen(config) and problem.roster and not last.status.failed:
+        model, held = _held_out(model, problem, outcome, keeper)
+        if config.learning.estimate:
+            tested["estimate"] = _estimate(model, held, problem.roster)
+            keeper.save_held_out(held, model)
     if problem.test is not None:
         images, targets = problem.test
-        decisions = np.concatenate([task.decisions(z) for z in model.score_blocks(images)])
-        tested = _test_figures(task, decisions, targets, model.copies(images))
+        decisions = _test_decisions(model, config, images)
+        tested |= _test_figures(task, decisions, targets, model.copies(images))
         if last.logbook.history and not last.status.failed:
             outcome = outcome.doubting_part("test", (decisions, targets))
     model = dataclasses.replace(

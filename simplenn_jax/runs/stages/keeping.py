@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from simplenn_jax.base.trees import PyTree, by_path
+from simplenn_jax.models.network import freezing
+from simplenn_jax.models.network.layer import Held
 from simplenn_jax.runs.request import Request
 from simplenn_jax.runs.stages.resolve import Problem
 from simplenn_jax.store import checkpoint, files
 from simplenn_jax.store.curves import draw_run
+from simplenn_jax.store.held_out import HeldOut, write_held_out
 from simplenn_jax.store.record import describe_run, run_settings
 from simplenn_jax.store.storage import pack, write_atomically, write_json
 from simplenn_jax.trained.model import Model, params_sha256
@@ -49,11 +52,28 @@ class Keeper(Watcher):
                 self.problem.init.save(self._folder / files.INITIAL)
             write_json(self._folder / files.CONFIG, self._record(loop))
             files.write_metrics(self._folder, self.latest.logbook.history)
-            (self._folder / files.RESULT).unlink(missing_ok=True)
+            for name in (files.RESULT, files.HELD_OUT, files.HELD_OUT_SCORES):
+                (self._folder / name).unlink(missing_ok=True)
 
     def save_checkpoint(self, now: Snapshot) -> None:
         if self._folder is not None and now.state is not None:
-            write_atomically(self._folder / files.CHECKPOINT, checkpoint.dump(now))
+            write_atomically(
+                self._folder / files.CHECKPOINT, checkpoint.dump(now, self.problem.initial_weights)
+            )
+
+    def save_held_out(self, held: HeldOut | None, model: Model) -> None:
+        if self._folder is not None and held is not None and self.problem.roster is not None:
+            write_held_out(self._folder, held, self.problem.roster.names, model.meaning, model.calibration)
+
+    def _thin_initial(self, folder: Path, model: Model) -> None:
+        """Frozen weights are the same in every model that the run saves, so one file holds them."""
+        layers = freezing.frozen(model.net, self.loop.config.transfer.freeze).layers
+        held = [
+            weights if isinstance(layer, Held) else ()
+            for layer, weights in zip(layers, model.params, strict=True)
+        ]
+        if self.problem.init is not None and (beside := by_path({"params": tuple(held)})):
+            write_atomically(folder / files.INITIAL, self.problem.init.packed(beside))
 
     def _save_weights(self, folder: Path, params: PyTree, model: Model | None = None) -> None:
         if self.problem.model is None:
@@ -82,6 +102,7 @@ class Keeper(Watcher):
         """The content of result.json."""
         logbook, metrics = outcome.last.logbook, outcome.loop.evaluation.task.metrics
         best = logbook.history[logbook.best_iteration - 1] if logbook.best_iteration else {}
+        best = (outcome.start or {}) if logbook.best_iteration == 0 else best
         params = logbook.best if self.problem.model is None else self.problem.trained(logbook.best).params
         return {
             "status": str(outcome.last.status),
@@ -108,5 +129,7 @@ class Keeper(Watcher):
             self._save_weights(self._folder, outcome.last.logbook.best, model)
         finally:
             write_json(self._folder / files.RESULT, model.result if model else self.result(outcome, {}))
+        if model is not None:
+            self._thin_initial(self._folder, model)
         if not outcome.last.status.is_unfinished:
             draw_run(self._folder, self._folder / files.CURVES)

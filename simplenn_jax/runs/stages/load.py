@@ -1,5 +1,6 @@
 """From a `Config` to its `Inputs`: the data in its final shape, the task and the initial model."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from simplenn_jax.base.errors import InputError, notice, warn
 from simplenn_jax.config.config import Config
-from simplenn_jax.data.dataset import Dataset, checked_split, required_labels, sha256
+from simplenn_jax.data.dataset import Dataset, checked_split, for_task, required_labels, sha256
+from simplenn_jax.data.groups import in_groups_of
 from simplenn_jax.data.images import Dim, check_dim
+from simplenn_jax.data.kinds import CLASSIFICATION
 from simplenn_jax.data.load import load_dataset
 from simplenn_jax.data.readers.raw import Like
 from simplenn_jax.data.resizing import Size, SizeRule, resized
@@ -63,7 +66,7 @@ def load(
     config: Config,
     read: Reader = load_dataset,
     sizing: Sizing | None = None,
-    holding_out: Callable[[int], float | None] | None = None,
+    holding_out: Callable[[int, Model | None], float | None] | None = None,
 ) -> tuple[Config, Inputs]:
     """The `Config` comes back with the size of the images and the validation data settled.
 
@@ -82,12 +85,12 @@ def load(
         holding_out
         and parts.val is None
         and parts.data.val is None
-        and (share := holding_out(len(parts.data)))
+        and (share := holding_out(len(parts.data), init))
     ):
         config, parts = config.with_flags(val=share), parts._replace(val=share)
     inputs = _inputs(config, parts, init)
     _check_start(config, inputs)
-    return config, inputs
+    return config.with_flags(task=inputs.task.name), inputs
 
 
 def reload(config: Config, recorded: Recorded, read: Reader = load_dataset) -> Inputs:
@@ -105,12 +108,26 @@ def _names(labels: np.ndarray) -> set[str]:
 
 def _task(config: Config, data: Dataset, init: Model | None) -> tuple[Task, bool]:
     """And whether the initial model needs a new head for it."""
-    kind, transfer = task_named(config.learning.task), config.transfer
-    labels = kind.outputs_for(required_labels(data))
-    if init is None or transfer.new_head or transfer.pretrained:
-        return kind(labels, config.learning.balance), init is not None
-    knows = init.task == kind.name and _names(labels) <= _names(init.labels)
-    return kind(init.labels if knows else labels, config.learning.balance), not knows
+    learning, transfer = config.learning, config.transfer
+    required_labels(data)
+    task = task_named(learning.task or str(data.task)).for_data(data)
+    if learning.loss not in task.losses:
+        raise InputError(f"the task {task.name} takes --loss {' or '.join(task.losses)}, not {learning.loss}")
+    if learning.balance and task.name != CLASSIFICATION:
+        raise InputError(f"--balance weights classes, which the task {task.name} does not have")
+    needs_head = init is not None
+    if init and not (transfer.new_head or transfer.pretrained) and init.task == task.name:
+        needs_head = not _names(task.labels) <= _names(init.labels)
+        task = task if needs_head else init.meaning
+    return dataclasses.replace(task, balance=learning.balance), needs_head
+
+
+def _warn_of_shared_groups(data: Dataset, other: Dataset | float | None, title: str) -> None:
+    if isinstance(other, Dataset) and (count := in_groups_of(data.groups, other.groups, len(other)).sum()):
+        warn(
+            f"{count} of the {len(other)} {title} images share a group (--split_by) with training images, "
+            f"so the {title} figures are too high for new groups"
+        )
 
 
 def _check_start(config: Config, inputs: Inputs) -> None:
@@ -155,6 +172,10 @@ def _reading(config: Config, data: Dataset, shape: Dim, resizes: bool) -> dict[s
     if resizes or source.get("resize"):
         stored = list(source["dim"]) if "dim" in source and like.storage == "rows" else None
         reading |= {"resize": list(shape[:2]), "dim": stored}
+    if data.task != CLASSIFICATION:
+        reading |= {"task": data.task} | (
+            {"label_column": list(names)} if (names := source.get("label_column")) else {}
+        )
     return reading | {"crop": bool(config.images.crop), "like": [like.storage, list(shape), like.depth]}
 
 
@@ -167,7 +188,10 @@ def _inputs(config: Config, parts: Parts, init: Model | None) -> Inputs:
         "test": _described(test, data.test),
     }
     read = tuple(file for part in (data, val, test) if isinstance(part, Dataset) for file in part.inputs)
+    data = for_task(data, config.learning.task)
     task, needs_head = _task(config, data, init)
+    _warn_of_shared_groups(data, val, "validation")
+    _warn_of_shared_groups(data, test, "test")
 
     size = config.images.resize or (data.source or {}).get("resize")
     if init and not size and (config.transfer.pretrained or init.reading.get("resize")):
@@ -175,17 +199,19 @@ def _inputs(config: Config, parts: Parts, init: Model | None) -> Inputs:
     shape = check_dim((*size, (init.net.input_shape if init else data.dim)[2])) if size else data.dim
     reading = _reading(config, data, shape, bool(size))
 
-    places = np.arange(len(data))
+    places, val_places = np.arange(len(data)), np.arange(len(val) if isinstance(val, Dataset) else 0)
     if isinstance(val, float):
         seed = config.learning.seed if config.learning.split_seed is None else config.learning.split_seed
         held = checked_split(data, val, seed, task.held_out)
-        data, val, places = data[~held], data[held], places[~held]
+        data, val = data[~held], data[held]
+        places, val_places = places[~held], places[held]
 
     def final(part: Dataset, title: str) -> Dataset:
         if part.dim != shape and not size:
             raise InputError(f"the {title} images have shape {part.dim}, but the training images {shape}")
         images = resized(part.images, shape, reading["crop"])
-        return Dataset(images, required_labels(part), source={}, names=part.names)
+        required_labels(part)
+        return dataclasses.replace(for_task(part, data.task), images=images, source={}, val=None, test=None)
 
     final_parts = final(data, "training"), val and final(val, "validation"), test and final(test, "test")
-    return Inputs(*final_parts, places, task, init, needs_head, reading, description, read)
+    return Inputs(*final_parts, places, val_places, task, init, needs_head, reading, description, read)

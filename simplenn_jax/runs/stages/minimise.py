@@ -27,7 +27,18 @@ def _after_waiting(loop: Loop, seconds: float) -> Loop:
     return loop.with_flags(time_max=least)
 
 
+def _solved(keeper: Keeper) -> Outcome:
+    """An exact head starts at the minimum, so the run has one record and no step."""
+    loop, began = keeper.loop, compile_seconds()
+    last = keeper.latest = loop.at_its_minimum()
+    for watcher in keeper.request.watchers:
+        watcher.seen(loop, last)
+    return judged(loop, last)._replace(compile_seconds=compile_seconds() - began)
+
+
 def minimise(keeper: Keeper) -> Outcome:
+    if keeper.loop.config.transfer.exact_head:
+        return _solved(keeper)
     loop, now, watchers = keeper.loop, keeper.latest, keeper.request.watchers
     timer = keeper.interrupts.around(keeper.request.timer)
 

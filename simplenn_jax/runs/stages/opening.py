@@ -14,7 +14,6 @@ from simplenn_jax.runs.stages.resolve import Problem
 from simplenn_jax.solvers.status import Status
 from simplenn_jax.store import checkpoint, files
 from simplenn_jax.store.record import Recorded, changes_of_machine, changes_of_run, describe_run
-from simplenn_jax.trained import matlab_model
 from simplenn_jax.training.hosts import from_leader, is_leader, largest
 from simplenn_jax.training.logbook import Snapshot
 from simplenn_jax.training.loop import Loop
@@ -23,9 +22,9 @@ from simplenn_jax.training.verdict import Outcome
 
 def _check(problem: Problem, request: Request, recorded: Recorded | None) -> None:
     request.check_model_file(problem.files)
-    if problem.model and request.model_file and request.model_file.suffix.lower() == ".mat":
+    if problem.model and request.model_file:
         with naming(request.model_file):
-            matlab_model.check_expressible(problem.model.net, problem.model.labels, problem.model.mirror)
+            problem.model.writer_for(request.model_file)
     if request.out is None:
         return
     record = describe_run(problem.loop, problem.description)
@@ -52,12 +51,13 @@ def repeating(loop: Loop, folder: Path) -> Loop:
     )
 
 
-def _checkpoint(loop: Loop, file: Path) -> Snapshot:
+def _checkpoint(problem: Problem, file: Path) -> Snapshot:
+    loop = problem.loop
     if not from_leader(file.exists):
         notice("there is no checkpoint to resume from, so the run starts at its beginning")
         return loop.unbegun()
     with naming(file):
-        saved = checkpoint.restored(loop, file)
+        saved = checkpoint.restored(loop, file, problem.initial_weights)
     if saved.iteration > loop.config.limit:
         raise InputError(
             f"cannot resume to a limit of {loop.config.limit}: {saved.iteration} are already done"
@@ -92,7 +92,7 @@ def opened(problem: Problem, request: Request, recorded: Recorded | None = None)
         stack.enter_context(keeper.interrupts.caught())
         stack.enter_context(threadpool_limits(1, "blas"))  # LAPACK's rounding depends on its threads.
         if out is not None and request.resume:
-            keeper.latest = _checkpoint(problem.loop, out / files.CHECKPOINT)
+            keeper.latest = _checkpoint(problem, out / files.CHECKPOINT)
         keeper.begin(problem.loop)
         try:
             yield keeper

@@ -10,6 +10,7 @@ from simplenn_jax.base.errors import InputError
 from simplenn_jax.config.config import Config
 from simplenn_jax.data.dataset import Dataset
 from simplenn_jax.data.images import check_dim
+from simplenn_jax.data.kinds import KINDS
 from simplenn_jax.data.load import SAMPLE
 from simplenn_jax.data.readers.raw import Like
 from simplenn_jax.data.resizing import Size, SizeRule
@@ -58,6 +59,8 @@ def _given_arguments(config: Config) -> dict[str, Any]:
 def _arguments(config: Config, init: Model | None, size: Size | SizeRule | None) -> dict[str, Any]:
     """Of `load_dataset`. A network that has a shape brings image files to it."""
     arguments = {"resize": size, "crop": config.images.crop}
+    if config.learning.task in KINDS:
+        arguments["task"] = config.learning.task
     net = config.sources.net
     if shape := init.net.input_shape if init else is_network_file(net) and declared_input(net):
         depth = Like.of(init.reading_of_new_data["like"]).depth if init else None
@@ -70,6 +73,7 @@ def _read_alike(sources: dict[str, Any], arguments: dict[str, Any], read: Reader
     path = sources["data"]
     data = path if isinstance(path, Dataset) else read(path, **arguments)
     alike = arguments | {key: (data.source or {}).get(key) for key in ("dim", "resize", "crop")}
+    alike["task"] = data.task
     alike["like"] = (data.source or {}).get("like", ())
     folders = [Path(), *data.inputs, *(file.parent for file in data.inputs)]
     for key in ("y_key", "table"):  # A file of labels belongs to the training images alone.

@@ -1,6 +1,7 @@
 """What a sweep's trials are: runs of `train`, or calls of a user's function."""
 
 import abc
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ import jax
 from simplenn_jax.base.errors import InputError, check_choice, naming, notice, warn
 from simplenn_jax.config.config import Config, known_flags, unused_flags
 from simplenn_jax.config.options import for_json, read_flags
+from simplenn_jax.data.kinds import CLASSIFICATION
 from simplenn_jax.data.load import SAMPLE, load_dataset
 from simplenn_jax.runs.request import Request
 from simplenn_jax.runs.stages.load import load
@@ -21,7 +23,7 @@ from simplenn_jax.runs.sweeps.plan import Settings, expand
 from simplenn_jax.runs.train import run_train
 from simplenn_jax.solvers.status import Status
 from simplenn_jax.store import files
-from simplenn_jax.tasks.task import task_named
+from simplenn_jax.tasks.task import Task, task_named
 
 _PATHS = ("data", "val", "test", "net", "init", "pretrained", "table")
 # With fewer instances than this in a sum, a device mostly waits for the others.
@@ -80,10 +82,16 @@ class TrainStudy(Study):
         self.trials = [
             self._used({name: for_json(value) for name, value in trial.items()}) for trial in trials
         ]
-        metric = task_named(self._first.learning.task).metrics[0].name
+        metric = self._task().metrics[0].name
         self._measures = f"val_{metric}", f"test_{metric}", "f", "seconds"
         if "rank_by" in spec:
             check_choice("rank_by", spec["rank_by"], (f"val_{metric}", "f", "seconds"))
+
+    def _task(self) -> type[Task]:
+        """If the data cannot be read, each trial will record why."""
+        with contextlib.suppress(InputError):
+            return type(load(self._first, self._read)[1].task)
+        return task_named(self._first.learning.task or CLASSIFICATION)
 
     def _used(self, trial: Settings) -> Settings:
         unused = unused_flags(Config().with_flags(**self.shown(trial)), trial)

@@ -29,6 +29,14 @@ class Gelu(Layer, kind="gelu"):
 
 
 @dataclasses.dataclass(frozen=True)
+class ExactGelu(Layer, kind="exactgelu"):
+    """x times the normal distribution function of x, as PyTorch's networks have it."""
+
+    def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
+        return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
+
+
+@dataclasses.dataclass(frozen=True)
 class Sigmoid(Layer, kind="sigmoid"):
     """1 / (1 + exp(-x))."""
 

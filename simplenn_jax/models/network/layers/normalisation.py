@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from simplenn_jax.base.errors import InputError, check_choice, check_int, check_real
+from simplenn_jax.kernels.linear import scaled_and_shifted
 from simplenn_jax.models.network.layer import Layer, Pass, PyTree, Shape, WeightedLayer, Weights, image_shape
 
 
@@ -82,3 +83,27 @@ class GroupNorm(WeightedLayer, kind="groupnorm"):
     def product(self, weights: Weights, x: Array) -> Array:
         scale, bias = (jnp.broadcast_to(leaf, x.shape) for leaf in weights)
         return x * scale + bias
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerNorm(WeightedLayer, kind="layernorm"):
+    """Zero mean and unit variance over each pixel's channels, then a scale and a bias per channel."""
+
+    epsilon: float = 1e-6
+
+    def __post_init__(self) -> None:
+        check_real("epsilon", self.epsilon, "(0, inf)")
+
+    def flops(self, shape: Shape) -> int:
+        return 7 * math.prod(shape)
+
+    def init(self, key: Array, shape: Shape, dtype: Any) -> Weights:
+        return Weights(jnp.ones(shape[-1], dtype), jnp.zeros(shape[-1], dtype))
+
+    def apply(self, params: Weights, x: Array, run: Pass) -> Array:
+        centred = x - x.mean(-1, keepdims=True)
+        variance = (centred * centred).mean(-1, keepdims=True)
+        return run.visit(self, params, centred * lax.rsqrt(variance + self.epsilon))
+
+    def product(self, weights: Weights, x: Array) -> Array:
+        return scaled_and_shifted(*weights, x)

@@ -38,7 +38,7 @@ class Residual(Layer, kind="residual"):
         object.__setattr__(self, "layers", tuple(self.layers))
         object.__setattr__(self, "shortcut", tuple(self.shortcut))
 
-    def _branches(self, shape: Shape) -> tuple[tuple[Layer, ...], tuple[Layer, ...]]:
+    def branches(self, shape: Shape) -> tuple[tuple[Layer, ...], tuple[Layer, ...]]:
         output = shapes_through(self.layers, shape)[-1]
         if self.shortcut:
             if (other := shapes_through(self.shortcut, shape)[-1]) != output:
@@ -63,20 +63,20 @@ class Residual(Layer, kind="residual"):
         return any(layer.is_grouped for layer in (*self.layers, *self.shortcut))
 
     def output_shape(self, shape: Shape) -> Shape:
-        return shapes_through(self._branches(shape)[1], shape)[-1]
+        return shapes_through(self.branches(shape)[1], shape)[-1]
 
     def flops(self, shape: Shape) -> int:
-        parts = [pair for branch in self._branches(shape) for pair in with_shapes(branch, shape)]
+        parts = [pair for branch in self.branches(shape) for pair in with_shapes(branch, shape)]
         return sum(layer.flops(inner) for layer, inner in parts) + math.prod(self.output_shape(shape))
 
     def init(self, key: Array, shape: Shape, dtype: Any) -> PyTree:
-        pairs = zip(self._branches(shape), jax.random.split(key), strict=True)
+        pairs = zip(self.branches(shape), jax.random.split(key), strict=True)
         return tuple(init_all(branch, part, shape, dtype) for branch, part in pairs)
 
     def prepare(self, params: PyTree, shape: Shape) -> PyTree:
-        pairs = zip(self._branches(shape), params, strict=True)
+        pairs = zip(self.branches(shape), params, strict=True)
         return tuple(prepare_all(branch, weights, shape) for branch, weights in pairs)
 
     def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
-        body, shortcut = self._branches(x.shape[1:])
+        body, shortcut = self.branches(x.shape[1:])
         return run.through(body, params[0], x) + run.through(shortcut, params[1], x)

@@ -1,0 +1,1 @@
+"""One file for each family of published networks, which builds it from our layers."""
