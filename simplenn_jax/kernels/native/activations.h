@@ -1,4 +1,4 @@
-// The activations that batch normalisation takes over, and the exponential that attention shares.
+// The activations, and the exponential that attention shares with them.
 #pragma once
 
 // 2^x, to float32's precision, for x within 60 of 0. Beyond that it stays at the bound.
@@ -37,4 +37,21 @@ SIMPLENN_INLINE Floats times_slope(Activation activation, Floats x, Floats chang
     return change * (gate + gate * (1 - gate) * x * (kGeluLinear + 3 * kGeluCubic * (x * x)));
   }
   return activation == Activation::kRelu ? (x <= 0 ? Floats{} : change) : change;
+}
+
+// The exact GELU of `count` numbers, or its slope. `y` may be `x`. The tail of the normal distribution is
+// Abramowitz and Stegun's formula 26.2.17, which is within 7.5e-8.
+inline void exact_gelu(const float* x, Index count, bool gives_slope, float* y) {
+  for (Index i = 0; i < count; i += kLanes) {
+    const Floats value = load(x + i, count - i), size = value < 0 ? -value : value;
+    const Floats t = 1 / (1 + 0.2316419F * size), exponent = -0.72134752F * (value * value);
+    const Floats density = exponent < -60 ? Floats{} : 0.39894228F * power_of_two(exponent);
+    Floats sum = repeated(1.330274429F);
+    SIMPLENN_UNROLL
+    for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+      sum = multiply_add(sum, t, repeated(coefficient));
+    }
+    const Floats tail = density * t * sum, share = value < 0 ? tail : 1 - tail;
+    store(y + i, gives_slope ? multiply_add(value, density, share) : value * share, count - i);
+  }
 }

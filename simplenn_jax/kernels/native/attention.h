@@ -55,7 +55,10 @@ inline void attend_with_head(const Attention& a, const float* queries, float* y)
   float* matrix = floats(Slot::kLines, even * a.size);
   const auto gather = [&](const float* from) {
     for (Index token = 0; token < a.tokens; token++) {
-      std::copy_n(from + token * 3 * width, a.size, matrix + token * a.size);
+      for (Index i = 0; i < a.size; i += kLanes) {
+        foresee(from + token * 3 * width + i, kTileRows * 3 * width);
+        store(matrix + token * a.size + i, load(from + token * 3 * width + i, a.size - i), a.size - i);
+      }
     }
     std::fill(matrix + a.tokens * a.size, matrix + even * a.size, 0.0F);
   };
@@ -77,6 +80,8 @@ inline void attend_with_head(const Attention& a, const float* queries, float* y)
   for (Index first = 0; first < a.tokens; first += kTileRows) {
     for (Index row = 0; row < kTileRows; row++) {
       const Index token = std::min(first + row, a.tokens - 1);
+      for (Index i = 0; i < a.size; i += kLanes)
+        foresee(queries + token * 3 * width + i, kTileRows * 3 * width);
       pack_in_order(Numbers{queries + token * 3 * width}, a.size, rows + row * step);
     }
     tile_times_panels(rows, step, words, keys, a.tokens,

@@ -58,6 +58,11 @@ const Convolutions& convolutions(int64_t instructions) {
   return *all.at(instructions - 1);
 }
 
+const Normalisations& normalisations(int64_t instructions) {
+  return instructions == static_cast<int64_t>(Instructions::kAvx2) ? kAvx2Normalisations
+                                                                   : kAvx512Normalisations;
+}
+
 bool is(Shape shape, std::initializer_list<int64_t> wanted) {
   return std::equal(shape.begin(), shape.end(), wanted.begin(), wanted.end());
 }
@@ -177,8 +182,7 @@ ffi::Error normalise(const Normalising& how, const Input& x, const Input& scale,
                     std::all_of(images.begin(), images.end(), is_like_x) &&
                     std::all_of(vectors.begin(), vectors.end(), is_vector);
   if (!fits) return refusal("shapes that differ from those of x");
-  const bool is_narrow = how.instructions == static_cast<int64_t>(Instructions::kAvx2);
-  return with_memory([&] { run(is_narrow ? kAvx2Normalisations : kAvx512Normalisations, n); });
+  return with_memory([&] { run(normalisations(how.instructions), n); });
 }
 
 ffi::Error normalised(Input x, Input scale, Input bias, Result y, Result statistics, Normalising how) {
@@ -206,6 +210,14 @@ ffi::Error cotangent(Input x, Input scale, Input bias, Input statistics, Input d
                      kernels.cotangent(n, statistics.typed_data(), dy.typed_data(), dx->typed_data(),
                                        dscale->typed_data(), dbias->typed_data());
                    });
+}
+
+ffi::Error gelu(Input x, Result y, int64_t instructions, bool slope) {
+  if (!can_run(instructions)) return refusal("the processor lacks its instructions");
+  if (x.element_count() != y->element_count()) return refusal("the outputs' shape");
+  normalisations(instructions)
+      .exact_gelu(x.typed_data(), static_cast<Index>(x.element_count()), slope, y->typed_data());
+  return ffi::Error::Success();
 }
 
 using Matrix = ffi::AnyBuffer;
@@ -319,6 +331,9 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_input_gradient, input_gradient, with_winn
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_kernel_gradient, kernel_gradient, with_winners());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_attention, attention,
                               ffi::Ffi::Bind().Arg<Input>().Ret<Input>().Attr<int64_t>("instructions"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    simplenn_exact_gelu, gelu,
+    ffi::Ffi::Bind().Arg<Input>().Ret<Input>().Attr<int64_t>("instructions").Attr<bool>("slope"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_normalised, normalised,
                               two_inputs().Arg<Input>().Ret<Input>().Ret<Input>().Attrs<Normalising>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_normalised_tangent, tangent,

@@ -67,6 +67,7 @@ struct Normalisations {
                   const float* dbias, float* dy);
   void (*cotangent)(const Normalisation&, const float* statistics, const float* dy, float* dx, float* dscale,
                     float* dbias);
+  void (*exact_gelu)(const float* x, Index count, bool gives_slope, float* y);
 };
 
 template <typename T>

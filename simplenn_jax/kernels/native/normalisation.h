@@ -190,4 +190,4 @@ inline void cotangent(const Normalisation& given, const float* statistics, const
   }
 }
 
-constexpr Normalisations kNormalisations = {normalise, tangent, cotangent};
+constexpr Normalisations kNormalisations = {normalise, tangent, cotangent, exact_gelu};

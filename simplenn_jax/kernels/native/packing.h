@@ -112,16 +112,23 @@ struct Planes {
 // a row.
 inline const uint32_t* packed_kernel(const float* matrix, Index depth, Index channels) {
   uint32_t* packed = scratch(Slot::kRight, depth / kDepth * ceiling(channels, kLanes) * kLanes);
-  uint32_t* to = packed;
-  for_panels(channels, [&](Index first, auto vectors) {
-    for (Index row = 0; row < depth; row += kDepth) {
-      for (Index k = first; k < first + vectors * kLanes; k += kLanes, to += kLanes) {
-        Floats numbers[kDepth];
-        for (Index d = 0; d < kDepth; d++) numbers[d] = load(matrix + (row + d) * channels + k, channels - k);
-        store(to, (Floats)side_by_side(numbers), kLanes);
+  // A large matrix comes from memory, so it is read in order, a few rows at a time.
+  constexpr Index kRows = 8;
+  for (Index top = 0; top < depth; top += kRows) {
+    for_panels(channels, [&](Index first, auto vectors) {
+      uint32_t* to = packed + (first * depth + top * vectors * kLanes) / kDepth;
+      for (Index row = top; row < std::min(top + kRows, depth); row += kDepth) {
+        for (Index k = first; k < first + vectors * kLanes; k += kLanes, to += kLanes) {
+          Floats numbers[kDepth];
+          for (Index d = 0; d < kDepth; d++) {
+            foresee(matrix + (row + d) * channels + k, kRows * channels);
+            numbers[d] = load(matrix + (row + d) * channels + k, channels - k);
+          }
+          store(to, (Floats)side_by_side(numbers), kLanes);
+        }
       }
-    }
-  });
+    });
+  }
   return packed;
 }
 

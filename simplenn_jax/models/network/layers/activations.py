@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from simplenn_jax.kernels.gelu import exact_gelu
 from simplenn_jax.kernels.relu import relu
 from simplenn_jax.models.network.layer import Layer, Pass, PyTree
 
@@ -33,7 +34,7 @@ class ExactGelu(Layer, kind="exactgelu"):
     """x times the normal distribution function of x, as PyTorch's networks have it."""
 
     def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
-        return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
+        return exact_gelu(x)
 
 
 @dataclasses.dataclass(frozen=True)
