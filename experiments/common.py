@@ -83,7 +83,7 @@ class Finished(NamedTuple):
     lines: list[tuple[float, str]]
 
 
-def measured(*arguments: object, env: dict[str, str] | None = None) -> Finished:
+def measured(*arguments: object, env: dict[str, str] | None = None, python: str = sys.executable) -> Finished:
     """Run Python with these arguments. The peak is the kernel's figure for resident memory (Linux)."""
     # A child's peak starts from its parent's at the fork, so a small process stands between them.
     wrapper = (
@@ -91,7 +91,7 @@ def measured(*arguments: object, env: dict[str, str] | None = None) -> Finished:
         "print(os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024)"
     )
     command, began = (
-        [sys.executable, "-c", wrapper, sys.executable, *map(str, arguments)],
+        [sys.executable, "-c", wrapper, python, *map(str, arguments)],
         time.perf_counter(),
     )
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

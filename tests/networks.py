@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 
 import simplenn_jax as snn
+from simplenn_jax.models.network.layers.activations import ExactGelu
+from simplenn_jax.models.network.layers.normalisation import LayerNorm
+from simplenn_jax.models.network.layers.transformer import Attention, ClassToken, Patches, Tokens
 
 convs = st.builds(snn.Conv, st.sampled_from([2, 6]), st.integers(1, 4), st.integers(1, 3), st.integers(0, 2))
 windows = st.tuples(st.integers(1, 3), st.none() | st.integers(1, 3))
@@ -37,6 +40,7 @@ heads = st.sampled_from(
         (snn.GlobalAvgPool(), snn.Dense(3)),
     ]
 )
+TRANSFORMER = Patches(9, 1), Tokens(2), LayerNorm(0.1), Attention(1), ExactGelu(), ClassToken(True)
 EVERY_LAYER = snn.Network(
     (9, 8, 2),
     (
@@ -48,7 +52,13 @@ EVERY_LAYER = snn.Network(
             snn.Residual((snn.MaxPool(3, 1, padding=1),), shortcut=(snn.Rescale((1, 2, 3, 3, 2, 1)),)),
             snn.AvgPool(2, 1),
         ),
-        *(snn.Gelu(), snn.Sigmoid(), snn.GlobalAvgPool(), snn.Dense(3), snn.Softmax()),
+        *(
+            snn.Gelu(),
+            snn.Sigmoid(),
+            snn.Residual(TRANSFORMER, shortcut=(snn.GlobalAvgPool(),)),
+            snn.Dense(3),
+            snn.Softmax(),
+        ),
     ),
 )
 

@@ -7,6 +7,10 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 import simplenn_jax as snn
+from simplenn_jax.models.network.layers.activations import ExactGelu
+from simplenn_jax.models.network.layers.normalisation import LayerNorm
+from simplenn_jax.models.network.layers.transformer import Attention, ClassToken, Tokens
+from tests.vits import bicubic
 
 
 def windows(x, size, stride):
@@ -63,6 +67,26 @@ def layer_output(layer, params, x, training=False):
                 mean, variance = x.mean(range(x.ndim - 1)), x.var(range(x.ndim - 1))
             with jax.numpy_rank_promotion("allow"):
                 return (x - mean) / jnp.sqrt(variance + layer.epsilon) * scale + bias
+        case ExactGelu():
+            return x * jax.scipy.special.ndtr(x)
+        case LayerNorm():
+            scale, bias = (jnp.broadcast_to(p, x.shape) for p in params)
+            return (x - x.mean(-1, keepdims=True)) / jnp.sqrt(
+                x.var(-1, keepdims=True) + layer.epsilon
+            ) * scale + bias
+        case Tokens():
+            down, across = (bicubic(np.eye(layer.grid), side).astype(x.dtype) for side in x.shape[1:3])
+            placed = x + jnp.einsum("ri,cj,ijk->rck", down, across, params[1])[None]
+            return jnp.stack([jnp.vstack([params[0], each.reshape(-1, x.shape[3])]) for each in placed])[
+                :, :, None
+            ]
+        case Attention():
+            parts = jnp.split(x.reshape(len(x), -1, x.shape[3]), 3 * layer.heads, -1)
+            heads = [parts[head :: layer.heads] for head in range(layer.heads)]
+            mixed = [jax.nn.softmax(q @ k.mT / q.shape[-1] ** 0.5) @ v for q, k, v in heads]
+            return jnp.concatenate(mixed, -1).reshape(*x.shape[:3], -1)
+        case ClassToken():
+            return jnp.hstack([x[:, 0, 0], x[:, 1:, 0].mean(1)][: 1 + layer.with_mean])
         case snn.Residual():
             y = forward(layer.layers, params[0], x)
             if layer.shortcut:

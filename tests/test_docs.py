@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 import typer
+from PIL import Image
 
 import simplenn_jax as snn
 from simplenn_jax.cli.app import app
@@ -19,6 +20,7 @@ from simplenn_jax.models.network import presets, swift
 from simplenn_jax.runs.sweeps.studies import TrainStudy
 from tests.data import formats
 from tests.resnets import write_resnet
+from tests.vits import write_transformer
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -53,7 +55,9 @@ def small(tmp_path, monkeypatch, float32):
 
 
 @pages_with("python")
-def test_python_examples_run(page, small):
+def test_python_examples_run(page, small, request):
+    if page.name == "photos.md":
+        request.getfixturevalue("stand_ins")
     namespace = {}
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         for block in blocks(page, "python"):
@@ -71,8 +75,10 @@ def stand_ins(small, tmp_path, monkeypatch):
         formats.pictures(tmp_path / name, data.images, data.labels)
     for name in ("faces", "train", "val", "test"):
         formats.mat(tmp_path, Z=formats.rows(data.images), y=data.labels).rename(f"{name}.mat")
+    Image.fromarray(data.images[0, ..., 0]).save(tmp_path / "photo.jpg")
     (tmp_path / "timm").mkdir()
     write_resnet(tmp_path / "timm/resnet18.a1_in1k")
+    write_transformer(tmp_path / "facebook/dinov2-small")
 
 
 @pages_with("sh")

@@ -9,7 +9,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import simplenn_jax as snn
-from simplenn_jax.sklearn import AutoClassifier, NewtonClassifier
+from simplenn_jax.sklearn import AutoClassifier, AutoRegressor, NewtonClassifier, NewtonRegressor
 from tests.cases import TINY, stripes
 
 pytestmark = [
@@ -79,3 +79,17 @@ def test_a_table_with_a_square_number_of_columns_is_no_image():
         14,
         1,
     )
+
+
+@pytest.mark.parametrize(
+    "regressor", [NewtonRegressor(steps=10), AutoRegressor(options={"horizon": 150, "devices": 1})]
+)
+def test_a_regressor_gives_numbers_in_the_shape_and_units_of_its_targets(regressor):
+    rows = np.random.default_rng(0).normal(size=(300, 3))
+    y = 1e6 + np.column_stack([rows[:, 0] * rows[:, 1], rows[:, 2]])
+    for targets in (y, y[:, 0]) if isinstance(regressor, NewtonRegressor) else (y[:, :1],):
+        fitted = clone(regressor).fit(rows[:250], targets[:250])
+        assert (fitted.predict(rows).shape, fitted.score(rows[250:], targets[250:]) > 0.9) == (
+            targets.shape,
+            True,
+        )

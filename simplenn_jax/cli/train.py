@@ -34,7 +34,7 @@ def _report(model: Any, out: Path, is_plain: bool) -> None:
 
     result, metrics = model.result, model.meaning.metrics
     if is_plain and not Status(result["status"]).failed:
-        say(f"the model is trained, after {result['seconds']:.1f} s")
+        say(f"the model is ready; training took {result['seconds']:.1f} s")
     else:
         _report_steps(result)
     for part in ("val", "test"):

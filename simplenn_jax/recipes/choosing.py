@@ -79,6 +79,9 @@ def _advice(config: Config, inputs: Inputs) -> Iterator[str]:
     are_photos = channels == 3 and min(rows, columns) >= 32
     if are_photos and inputs.init is None and len(inputs.train) < 500 * max(len(inputs.task.labels), 2):
         yield f"on so few photos, a pretrained network is usually better: --pretrained {SUGGESTED}"
+    if inputs.init and config.transfer.pretrained and 2 * rows <= inputs.init.net.input_shape[0]:
+        own = "x".join(map(str, inputs.init.net.input_shape[:2]))
+        yield f"the network was made for images of {own}; a size nearer to that is slower, but often better"
     counts = np.unique(inputs.targets, return_counts=True)[1]
     if inputs.task.name == CLASSIFICATION and counts.max() > 3 * counts.min() and not config.learning.balance:
         yield f"classes have {counts.min()} to {counts.max()} images; if rare ones matter as much: --balance"

@@ -31,6 +31,8 @@ _STRIDE, _MOST_ENLARGEMENT = 32, 3
 _GOOD_ENOUGH, _FEW_IMAGES, _LEAST_STEPS, _BATCH = 0.9, 500, 30, 32
 _NEWTON_PRODUCTS, _SHIFT_EPOCHS = 2e8, 2
 _VAL_SHARE, _LEAST_VAL, _MOST_VAL, _MOST_BLOCKS = 0.15, 20, 500, 4
+# The machine's speed is that of Winograd's method, which a transformer cannot use.
+_PLAIN_PRODUCTS = 0.6
 # Whoever gives one of these asks for a solver's steps, or for images that change between epochs.
 _FOR_STEPS = ("solver", "steps", "iter_max", "epoch_max", "step_max", "patience", "flip", "shift", "mirror")
 
@@ -46,6 +48,11 @@ def _sides(net: Network) -> range:
     return range(2 * step, net.input_shape[0], step)
 
 
+def _passes(net: Network, gflop: float) -> float:
+    """How many images' features the budget pays for."""
+    return 3 * images_within(net, gflop) * (_PLAIN_PRODUCTS if _patch(net) else 1)
+
+
 def size_within(net: Network, gflop: float, sizes: Sequence[Size]) -> Size:
     """The network's own size, unless one pass outlasts the budget, or a ResNet's images are much smaller."""
     rows, columns, channels = net.input_shape
@@ -53,7 +60,7 @@ def size_within(net: Network, gflop: float, sizes: Sequence[Size]) -> Size:
     choices = [*((side, side * columns // rows) for side in _sides(net)), (rows, columns)]
 
     def suits(size: Size) -> bool:
-        once = 3 * images_within(Network((*size, channels), net.layers), gflop)
+        once = _passes(Network((*size, channels), net.layers), gflop)
         return once >= len(sizes) and (size[0] <= detailed or _patch(net) is not None)
 
     return next(filter(suits, reversed(choices)), choices[0])
@@ -88,10 +95,10 @@ def _depth(config: Config, inputs: Inputs, gflop: float) -> Choice:
     """The head is fitted first. Its figure tells whether more could help, and the budget how much more."""
     net, metric = starting_network(config, inputs), inputs.task.metrics[0]
     passed = len(inputs.task.head_sample(inputs.targets)) + len(inputs.test or ())
-    once = 1 / (3 * images_within(net, gflop))  # The share of the budget that one image's features take.
+    once = 1 / _passes(net, gflop)  # The share of the budget that one image's features take.
 
     def steps(start: int) -> float:
-        trained = images_within(freezing.back(net, start), gflop)
+        trained = images_within(freezing.back(net, start), gflop) * (_PLAIN_PRODUCTS if _patch(net) else 1)
         before = once * (passed + (len(inputs.train) + len(inputs.val or ())) * bool(start))
         return (1 - before) * trained / _BATCH
 
@@ -142,7 +149,7 @@ def _layer_rules(
             yield SMOOTHING
         if not suited and config.transfer.freeze == 0:  # A shift would make frozen layers run in every epoch.
             epochs = images_within(net, gflop) / count
-            yield from shift_rules(task, values, net.input_shape, epochs >= _SHIFT_EPOCHS)
+            yield from shift_rules(task, inputs.train, values, epochs >= _SHIFT_EPOCHS)
     if config.transfer.freeze == 0 and "flip" not in values:
         yield flip_rule(task, inputs.train)
 

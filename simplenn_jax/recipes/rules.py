@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 
-from simplenn_jax.base.trees import Shape
 from simplenn_jax.config.auto_defaults import DEFAULT_SECONDS
 from simplenn_jax.config.solvers import as_solver
 from simplenn_jax.data.dataset import Dataset, required_labels
@@ -16,7 +15,7 @@ from simplenn_jax.models.network.layer import with_shapes
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.models.network.swift import SIZES, swift
 from simplenn_jax.recipes.speed import Speed
-from simplenn_jax.recipes.symmetry import mirroring_suits
+from simplenn_jax.recipes.symmetry import mirroring_suits, shifting_suits
 from simplenn_jax.tasks.task import Task
 
 # docs/auto.md gives the reason for each of these.
@@ -117,13 +116,15 @@ def flip_rule(task: Task, data: Dataset) -> Choice:
     return Choice("flip", *mirroring_suits(data.images, required_labels(data)))
 
 
-def shift_rules(task: Task, values: Mapping[str, Any], shape: Shape, repeated: bool) -> Iterator[Choice]:
-    if not task.survives_shifts:
-        yield Choice("shift", 0, "a shifted image may have other labels; if it has not, give --shift")
-    elif not repeated or min(shape[:2]) < 8:
+def shift_rules(task: Task, data: Dataset, values: Mapping[str, Any], repeated: bool) -> Iterator[Choice]:
+    side = min(data.dim[:2])
+    shift = max(1, round(side / 16))
+    if not repeated or side < 8:
         yield Choice("shift", 0, "too few epochs or pixels to gain from it")
+    elif task.survives_shifts or shifting_suits(data.images, task.targets(data, "training"), shift):
+        yield Choice("shift", shift, "each image is seen many times")
     else:
-        yield Choice("shift", max(1, round(min(shape[:2]) / 16)), "each image is seen many times")
+        yield Choice("shift", 0, "the targets may move with the image; if they do not, give --shift")
     if values["shift"]:
         yield Choice("reflect", True, "a shift then leaves no edge")
 
@@ -166,4 +167,4 @@ def training_rules(
     if values["flip"] and as_solver(values["solver"]).unit == "epoch":
         yield Choice("alternate", True, "two epochs then show both sides of every image")
     yield Choice("mirror", values["flip"], "it helps exactly where flips do")
-    yield from shift_rules(task, values, data.dim, epochs >= _SHIFT_EPOCHS)
+    yield from shift_rules(task, data, values, epochs >= _SHIFT_EPOCHS)

@@ -1,4 +1,4 @@
-"""Whether mirrored images would be good training data, judged by nearest neighbours and then by a probe."""
+"""Whether mirrored or shifted images would be good training data, judged by small probes."""
 
 import math
 
@@ -7,8 +7,11 @@ import numpy as np
 from simplenn_jax.base.mapped import gathered
 from simplenn_jax.data.dataset import some_rows
 from simplenn_jax.recipes.probe import mirrored_scores, swapped_pair
+from simplenn_jax.tasks import heads
 
 _SAMPLE, _SIDE = 1500, 16
+# The share of a target's variance that a linear model must explain, and how far a shift may move it.
+_LEAST_EXPLAINED, _MOST_MOVED = 0.2, 0.05
 
 
 def _features(images: np.ndarray) -> np.ndarray:
@@ -26,12 +29,29 @@ def _features(images: np.ndarray) -> np.ndarray:
     return x / np.maximum(np.sqrt((x**2).sum((1, 2, 3), keepdims=True)), 1e-30)
 
 
+def _small_copies(images: np.ndarray, rows: np.ndarray, shift: int = 0, axis: int = 1) -> np.ndarray:
+    parts = np.array_split(rows, -(-len(rows) // 64))
+    return np.concatenate([_features(np.roll(gathered(images, part), shift, axis)) for part in parts])
+
+
+def shifting_suits(images: np.ndarray, targets: np.ndarray, shift: int) -> bool:
+    """Whether a linear model learns these standardised numbers, and a shift typically moves none of them."""
+    rows = some_rows(len(images), _SAMPLE)
+    head = heads.solved(_small_copies(images, rows), targets[rows], np.ones(len(rows)), rows)
+    if (np.mean((head.left_out - targets[rows]) ** 2, 0) > 1 - _LEAST_EXPLAINED).any():
+        return False
+    for axis in (1, 2):
+        ahead, behind = (_small_copies(images, rows, sign * shift, axis) for sign in (1, -1))
+        moved = (ahead - behind).reshape(len(rows), -1) @ head.weights.kernel / 2
+        if np.abs(np.median(moved, 0)).max() > _MOST_MOVED:
+            return False
+    return True
+
+
 def _harm_to_neighbours(images: np.ndarray, labels: np.ndarray) -> str | None:
     """How it shows that mirror images are less near to their class than the originals, if it does."""
     rows = some_rows(len(images), _SAMPLE)
-    x = np.concatenate(
-        [_features(gathered(images, part)) for part in np.array_split(rows, -(-len(rows) // 64))]
-    )
+    x = _small_copies(images, rows)
     labels, n, right, nearness = labels[rows], len(rows), [], []
     for queries in (x, x[:, :, ::-1]):
         similarity = queries.reshape(n, -1) @ x.reshape(n, -1).T

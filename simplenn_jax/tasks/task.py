@@ -75,7 +75,7 @@ class Task:
     name: ClassVar[str]
     metrics: ClassVar[tuple[Metric, ...]]  # The first one ranks runs.
     losses: ClassVar[tuple[str, ...]] = ("mse",)  # `auto` takes the last.
-    survives_shifts: ClassVar[bool] = False  # Whether an image that is moved a little keeps its label.
+    survives_shifts: ClassVar[bool] = False  # Whether an image that is moved a little always keeps its label.
 
     labels: np.ndarray  # The name of each output.
     balance: bool = False  # Whether rare targets weigh as much as common ones.

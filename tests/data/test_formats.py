@@ -86,8 +86,7 @@ def cut(path):
     [
         (lambda d: d / "absent.mat", "no such file"),
         (lambda d: npz(d, x=with_nan(), y=Y), r"instance 4 \(from 0\) has a NaN"),
-        (lambda d: npz(d, x=X, y=Y + 0.5), "instance 0 .* label 0.5"),
-        (lambda d: npz(d, x=X, y=Y * np.nan), "label nan"),
+        (lambda d: npz(d, x=X, y=Y * np.nan), "instance 0 .* target nan"),
         (lambda d: npz(d, x=X[:0], y=Y[:0]), "0 images"),
         (lambda d: npz(d, x=X, y=Y[:5]), "6 images but 5 labels"),
         (lambda d: npz(d, x=X, y=Y.astype(object)), "pickled"),

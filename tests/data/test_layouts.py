@@ -185,17 +185,15 @@ def test_label_columns_may_be_repeated_on_the_command_line(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cell", "message"),
+    ("cell", "task"),
     [
-        (lambda i: f"{20 + 1.3 * i:.2f}", "measurements"),
-        (lambda i: ["a", "a;b", "b;c", "c"][i % 4], "several tags"),
+        (lambda i: f"{20 + 1.3 * i:.2f}", "regression"),
+        (lambda i: ["a", "a;b", "b;c", "c"][i % 4], "multilabel"),
     ],
 )
-def test_numbers_and_tags_do_not_become_classes(tmp_path, cell, message):
-    with pytest.raises(snn.InputError, match=message):
-        snn.load_dataset(
-            laid_out(tmp_path, flat, {"a.csv": ["file,target", *(f"{i}.png,{cell(i)}" for i in ALL)]})
-        )
+def test_numbers_and_tags_do_not_become_classes(tmp_path, cell, task):
+    folder = laid_out(tmp_path, flat, {"a.csv": ["file,target", *(f"{i}.png,{cell(i)}" for i in ALL)]})
+    assert snn.load_dataset(folder).task == task
 
 
 def test_masks_are_no_class(tmp_path):

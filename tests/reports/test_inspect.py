@@ -8,8 +8,10 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
+import sklearn.metrics
 
 import simplenn_jax as snn
+from simplenn_jax.reports.held_out import roc_of
 from simplenn_jax.tasks.calibration import fitted_calibration, reliability
 from simplenn_jax.trained import suspects
 from tests.cases import KEY, TINY, TINY_TOML, error, flat, stripes
@@ -115,3 +117,14 @@ def test_inspect(cli, tmp_path):
     assert any(text.startswith(f"{names[y[first]]}/{first}.png") for text in texts)
     next(Path("moved").rglob("7.png")).unlink()
     assert "data has changed" in cli("inspect", "run", "--data", "moved")[2]
+
+
+def test_the_roc_curve_is_that_of_scikit_learn_with_ties():
+    rng = np.random.default_rng(0)
+    is_true = rng.random(200) < 0.3
+    leads = (is_true + rng.normal(size=200)).round(1)
+    roc = roc_of("a", leads, 1 / (1 + np.exp(-leads)), is_true)
+    assert roc.area == pytest.approx(sklearn.metrics.roc_auc_score(is_true, leads))
+    precision, recall, *_ = sklearn.metrics.precision_recall_fscore_support(is_true, leads >= 0)
+    wanted = {"threshold": 0.5, "recall": recall[1], "specificity": recall[0], "precision": precision[1]}
+    assert roc.thresholds[3] == pytest.approx(wanted)

@@ -169,6 +169,19 @@ def _is_numbered_aside(header: Header, body: list[Row], files: int, part: str | 
     return part is None and 2 * len(body) < sum(home.part == "train" for home in images.homes.values())
 
 
+def _refuse_spilt_tags(header: Header, rows: Sequence[Row]) -> None:
+    """Commas between tags need quotes, or else the later tags stand under no name."""
+    named = len(header.names or ())
+    if not named or len({len(row.cells) for row in rows}) == 1:
+        return
+    labels = {row.at(named - 1) for row in rows} - {""}
+    if spilt := next((row for row in rows if row.at(named) in labels), None):
+        raise InputError(
+            f"line {spilt.line} has more cells than the header, and they look like further labels; "
+            "put an image's tags in quotes, or separate them by another mark than the columns"
+        )
+
+
 def read(file: Path, place: Place, images: Images, choices: Choices) -> Listing | None:
     """None if no column names the images. The table's `place` may tell their part, as in val/labels.csv."""
     rows = cells.all_rows(file)
@@ -183,6 +196,8 @@ def read(file: Path, place: Place, images: Images, choices: Choices) -> Listing 
         choices.file_column is None and _is_numbered_aside(header, body, files, own_part, images)
     ):
         return None
+    if not choices.is_for_a_model:
+        _refuse_spilt_tags(header, body)
 
     free = [i for i in range(header.width) if i != files and not is_file_name(body[0].at(i))]
     taken = {*header.label_columns(), *map(header.place_of, choices.label_column)}

@@ -87,7 +87,7 @@ def _images_end(pixels: np.ndarray, labels: list[str], lines: list[int]) -> int:
     if total:
         warn(f"line {lines[-1]} holds the sums of the lines above it, and is left out")
     counts = collections.Counter(labels[: len(pixels) - total])
-    words = [label for label in counts if not is_number(label)]
+    words = [label for label in counts if label and not is_number(label)]
     for word in (word for word in words if counts[word] == 1):
         if re.fullmatch(_SUMMARIES, word.casefold()) or (len(words) == 1 and len(counts) > 2):
             raise InputError(

@@ -166,18 +166,6 @@ def _numbers(header: Header, rows: Sequence[Row], columns: Sequence[int], delimi
     return targets
 
 
-def _refuse_spilt_tags(header: Header, rows: Sequence[Row], column: int) -> None:
-    """Commas between tags need quotes, or else the later tags stand under no name."""
-    if header.names is None or column != len(header.names) - 1:
-        return
-    labels = {row.at(column) for row in rows} - {""}
-    if spilt := next((row for row in rows if row.at(column + 1) in labels), None):
-        raise InputError(
-            f"line {spilt.line} has more cells than the header, and they look like further labels; "
-            "put an image's tags in quotes, or separate them by another mark than the columns"
-        )
-
-
 def labels_of(
     header: Header,
     rows: Sequence[Row],
@@ -191,7 +179,6 @@ def labels_of(
     body = [row for row, part in zip(rows, parts, strict=True) if part in labelled_parts]
     if not body:
         return [""] * len(rows)
-    _refuse_spilt_tags(header, body, columns[-1])
     task = _task_of(header, body, columns, choices)
     found: Sequence[Label]
     if task == REGRESSION:
