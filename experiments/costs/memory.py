@@ -75,8 +75,9 @@ def measure(net: str, dim: tuple[int, int, int], count: int, flags: list[Any]) -
 
 
 def predicted(result: dict[str, Any]) -> int:
+    report = snn.memory_report  # Importing it defines every solver's flags.
     flags = read_flags(result["settings"], known_flags())
-    return snn.memory_report(build(result["network"]), instances=result["count"], **flags)["peak_bytes"]
+    return report(build(result["network"]), instances=result["count"], **flags)["peak_bytes"]
 
 
 def main() -> None:

@@ -32,6 +32,7 @@ class Footprint(NamedTuple):
         outside_sites: The weights that no site accounts for.
         group: The instances that share statistics.
         weights: All of them, without the model's state.
+        arrays: The leaves that hold those.
     """
 
     params: int
@@ -46,6 +47,7 @@ class Footprint(NamedTuple):
     outside_sites: int
     group: int
     weights: int
+    arrays: int
 
 
 def _curvature(model: Predictor, params: PyTree, instance: Any, outputs: int) -> tuple[int, int, int]:
@@ -92,8 +94,8 @@ def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], _: Backend)
     sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals) // n, stored, largest // n
     compiled = sum(each.primitive.name in ("compiled_outputs", "compiled_largest") for each in operations)
     matrices = max(sum(leaf.ndim > 1 for leaf in jax.tree.leaves(params)) - compiled, 0)
-    trained = count([by_path(params)[path] for path in anatomy(model, params, instance).roles])
-    return Footprint(*sizes, len(operations), matrices, z.size // n, outside, n, trained)
+    trained = [by_path(params)[path] for path in anatomy(model, params, instance).roles]
+    return Footprint(*sizes, len(operations), matrices, z.size // n, outside, n, count(trained), len(trained))
 
 
 def footprint(model: Predictor, params: PyTree, instance: PyTree) -> Footprint:

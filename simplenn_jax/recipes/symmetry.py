@@ -11,7 +11,7 @@ from simplenn_jax.tasks import heads
 
 _SAMPLE, _SIDE = 1500, 16
 # The share of a target's variance that a linear model must explain, and how far a shift may move it.
-_LEAST_EXPLAINED, _MOST_MOVED = 0.2, 0.05
+_LEAST_EXPLAINED, _MOST_MOVED = 0.2, 0.12
 
 
 def _features(images: np.ndarray) -> np.ndarray:

@@ -18,6 +18,9 @@ _RUNTIME = 350 * _MB
 _PER_OPERATION = 0.025 * _MB
 # That growth is faster than linear: in a model of this many operations, each costs twice as much.
 _DOUBLING_OPERATIONS = 10_000
+# A compiled kernel is one operation, and the solver's loops over each array of weights then cost more.
+# `_RUNTIME` covers the first few.
+_PER_ARRAY, _FREE_ARRAYS = 1.3 * _MB, 8
 # How many times as much it is with XLA's newer emitters.
 _NEWER_EMITTERS = 5
 # An accelerator's context and library workspaces.
@@ -98,8 +101,9 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
 
     per_pass = _PER_OPERATION * model.operations * (1 + model.operations / _DOUBLING_OPERATIONS)
     per_pass *= _NEWER_EMITTERS if emitters.newer_in_use() else 1
+    per_pass = max(per_pass, _PER_ARRAY * (model.arrays - _FREE_ARRAYS))
     runtime = _RUNTIME + work.other_bytes + per_pass * demand.passes if cpu else _DEVICE_RUNTIME
-    state = here * (demand.copies * model.params + 3 * model.prepared) + (4 * model.params if cpu else 0)
+    state = here * (demand.copies * model.params + 3 * model.prepared) + (8 * model.params if cpu else 0)
     return Peak(int(runtime), data, here * working, here * curvature, state)
 
 

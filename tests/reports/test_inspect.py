@@ -24,7 +24,7 @@ def test_a_known_temperature_is_recovered():
     rng = np.random.default_rng(0)
     z = 2 * rng.normal(size=(20_000, 4))
     y = (z + rng.gumbel(size=z.shape)).argmax(1)
-    assert fitted_calibration(z / 7, y) == pytest.approx((7, 1), rel=0.08)
+    assert fitted_calibration(z / 7, y)[:2] == pytest.approx((7, 1), rel=0.08)
     assert reliability(scipy.special.softmax(z, 1), y).error < 0.012
     assert reliability(
         np.array([[0.9, 0.1], [0.9, 0.1], [0.4, 0.6]]), np.array([0, 1, 1])

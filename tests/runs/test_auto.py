@@ -12,13 +12,14 @@ from experiments.studies import directions
 from simplenn_jax.recipes import choosing, rules
 from simplenn_jax.recipes.speed import Speed
 from simplenn_jax.recipes.symmetry import mirroring_suits
+from simplenn_jax.tasks.classification import Classification
 from tests.cases import TINY, stripes, write_tiny_files
 
 
 def chosen(count=1000, dim=(32, 32, 3), classes=10, speed=(50, None), **given):
     images = np.broadcast_to(np.zeros(dim, np.uint8), (count, *dim))
     data = snn.Dataset(images, np.arange(count) % classes, source={})
-    further = functools.partial(rules.training_rules, data, classes, None)
+    further = functools.partial(rules.training_rules, data, Classification.for_data(data), None)
     return {
         c.flag: c.value for c in rules.choices({"flip": False, "devices": 2} | given, Speed(*speed), further)
     }
@@ -120,5 +121,5 @@ def test_the_budget_counts_all_waiting_but_leaves_time_to_train(float32):
 
 
 def test_a_large_set_is_calibrated_on_a_few_of_its_images_and_not_by_a_twin():
-    assert [choosing.holding_out({})(count) for count in (9999, 50_000)] == [None, 0.01]
-    assert choosing.holding_out({"calibrate": False})(50_000) is None
+    assert [choosing.holding_out({})(count, None) for count in (1999, 2000, 50_000)] == [None, 0.1, 0.01]
+    assert choosing.holding_out({"calibrate": False, "estimate": False})(50_000, None) is None

@@ -53,9 +53,9 @@ def test_the_footprint_is_what_a_product_really_keeps(product, field):
     ) == pytest.approx(real, rel=0.01)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the figures are a CPU's")
+@pytest.mark.skipif(bool(why_missing()), reason="the figures are those of the compiled kernels")
 @pytest.mark.parametrize(
-    ("solver", "measured_mb"), [(snn.NewtonCG(512, CGmax=2), 3013), ("fast-newton", 961), ("adam", 967)]
+    ("solver", "measured_mb"), [(snn.NewtonCG(512, CGmax=2), 2028), ("fast-newton", 755), ("adam", 555)]
 )
 def test_thirty_convolutions_are_predicted_within_15_percent(solver, measured_mb):
     # `python -m experiments.costs.memory --deep` measures these peaks.
