@@ -1,6 +1,8 @@
 // The activations, and the exponential that attention shares with them.
 #pragma once
 
+#include "tiles.h"
+
 // 2^x, to float32's precision, for x within 60 of 0. Beyond that it stays at the bound.
 SIMPLENN_INLINE Floats power_of_two(Floats x) {
   constexpr float kBound = 60,
@@ -39,19 +41,33 @@ SIMPLENN_INLINE Floats times_slope(Activation activation, Floats x, Floats chang
   return activation == Activation::kRelu ? (x <= 0 ? Floats{} : change) : change;
 }
 
-// The exact GELU of `count` numbers, or its slope. `y` may be `x`. The tail of the normal distribution is
+// The exact GELU, or its slope. The tail of the normal distribution is
 // Abramowitz and Stegun's formula 26.2.17, which is within 7.5e-8.
-inline void exact_gelu(const float* x, Index count, bool gives_slope, float* y) {
-  for (Index i = 0; i < count; i += kLanes) {
-    const Floats value = load(x + i, count - i), size = value < 0 ? -value : value;
-    const Floats t = 1 / (1 + 0.2316419F * size), exponent = -0.72134752F * (value * value);
-    const Floats density = exponent < -60 ? Floats{} : 0.39894228F * power_of_two(exponent);
-    Floats sum = repeated(1.330274429F);
-    SIMPLENN_UNROLL
-    for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
-      sum = multiply_add(sum, t, repeated(coefficient));
-    }
-    const Floats tail = density * t * sum, share = value < 0 ? tail : 1 - tail;
-    store(y + i, gives_slope ? multiply_add(value, density, share) : value * share, count - i);
+SIMPLENN_INLINE Floats gelu_or_slope(Floats x, bool gives_slope) {
+  const Floats size = x < 0 ? -x : x, t = 1 / (1 + 0.2316419F * size), exponent = -0.72134752F * (x * x);
+  const Floats density = exponent < -60 ? Floats{} : 0.39894228F * power_of_two(exponent);
+  Floats sum = repeated(1.330274429F);
+  SIMPLENN_UNROLL
+  for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    sum = multiply_add(sum, t, repeated(coefficient));
   }
+  const Floats tail = density * t * sum, share = x < 0 ? tail : 1 - tail;
+  return gives_slope ? multiply_add(x, density, share) : x * share;
+}
+
+// `y` may be `x`. One vector's operations form a long chain, so several go side by side.
+inline void exact_gelu(const float* x, Index count, bool gives_slope, float* y) {
+  constexpr int kAtOnce = 4;
+  Index i = 0;
+  for (; i + kAtOnce * kLanes <= count; i += kAtOnce * kLanes) {
+    Floats values[kAtOnce];
+    SIMPLENN_UNROLL
+    for (int k = 0; k < kAtOnce; k++) {
+      foresee(x + i + k * kLanes, 64 * kLanes);
+      values[k] = gelu_or_slope(load(x + i + k * kLanes, kLanes), gives_slope);
+    }
+    SIMPLENN_UNROLL
+    for (int k = 0; k < kAtOnce; k++) store(y + i + k * kLanes, values[k], kLanes);
+  }
+  for (; i < count; i += kLanes) store(y + i, gelu_or_slope(load(x + i, count - i), gives_slope), count - i);
 }

@@ -23,6 +23,17 @@ SIMPLENN_INLINE void tile_times_panels(const uint32_t* rows, Index step, Index w
   });
 }
 
+// Every lane gets all lanes, joined in pairs.
+template <typename Join>
+SIMPLENN_INLINE Floats over_lanes(Floats values, Join join) {
+  SIMPLENN_UNROLL
+  for (Index round = 1; round < kLanes; round *= 2) {
+    const auto words = (Words)values;
+    values = join((Floats)zipped(words, words, false), (Floats)zipped(words, words, true));
+  }
+  return values;
+}
+
 // Replaces `count` scores by 2^(factor (score - the largest)), and gives their sum. The rest of the last
 // vector becomes zero.
 inline float exponentiate(float* scores, Index count, float factor) {
@@ -34,8 +45,7 @@ inline float exponentiate(float* scores, Index count, float factor) {
     const Floats some = load(scores + i, kLanes);
     tops = some > tops ? some : tops;
   }
-  float top = kNothing;
-  for (Index lane = 0; lane < kLanes; lane++) top = std::max(top, tops[lane]);
+  const Floats top = over_lanes(tops, [](Floats a, Floats b) SIMPLENN_INLINED { return a > b ? a : b; });
   Floats sums = {};
   for (Index i = 0; i < padded; i += kLanes) {
     const Floats some = load(scores + i, kLanes);
@@ -43,9 +53,7 @@ inline float exponentiate(float* scores, Index count, float factor) {
     store(scores + i, odds, kLanes);
     sums += odds;
   }
-  float sum = 0;
-  for (Index lane = 0; lane < kLanes; lane++) sum += sums[lane];
-  return sum;
+  return over_lanes(sums, [](Floats a, Floats b) SIMPLENN_INLINED { return a + b; })[0];
 }
 
 // `queries` and `y` point at one head's numbers for an image's first token.
