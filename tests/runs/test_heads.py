@@ -67,12 +67,16 @@ def test_groups_and_copies_are_joined_through_one_another(pairs):
 def test_independent_instances_get_clopper_and_pearsons_interval():
     for right in (0, 37, 50):
         decisions = np.int32(np.arange(50) >= right)
-        found = estimate_of(Classification(np.arange(2)), decisions, np.zeros(50, int), np.arange(50), "a")
+        found = estimate_of(
+            Classification(np.arange(2)), decisions, np.zeros(50, int), np.arange(50), "validation"
+        )
         exact = scipy.stats.binomtest(right, 50).proportion_ci()
         assert [found[key] for key in ("value", "low", "high")] == pytest.approx(
             [right / 50, *exact], abs=0.002
         )
-    assert estimate_of(Classification(np.arange(2)), decisions, decisions, np.zeros(50), "a") is None
+    left_out = estimate_of(Classification(np.arange(2)), decisions, decisions, np.arange(50), "leave-one-out")
+    assert left_out["low"] == pytest.approx(0.025 ** (1.75 / 50))
+    assert estimate_of(Classification(np.arange(2)), decisions, decisions, np.zeros(50), "validation") is None
 
 
 def classes(rng, count):
@@ -101,7 +105,7 @@ def test_the_interval_holds_the_truth_and_is_no_wider_than_it_must_be(draw, copi
     truth, found = task.figures(*large)[task.metrics[0].name], []
     for _ in range(60):
         decisions, targets = (array.repeat(copies, 0) for array in draw(rng, 60)[1:])
-        found.append(estimate_of(task, decisions, targets, np.arange(60).repeat(copies), "a"))
+        found.append(estimate_of(task, decisions, targets, np.arange(60).repeat(copies), "validation"))
     assert sum(each["low"] <= truth <= each["high"] for each in found) >= 53
     assert np.median([each["high"] - each["low"] for each in found]) < 6 * np.std(
         [each["value"] for each in found]

@@ -21,6 +21,7 @@ from simplenn_jax.objective.examples import Examples, Scaling
 from simplenn_jax.objective.objective import C_of, model_of
 from simplenn_jax.runs.stages.roster import Roster
 from simplenn_jax.solvers.status import Status
+from simplenn_jax.tasks.estimate import VALIDATION
 from simplenn_jax.trained.features import NewHead
 from simplenn_jax.trained.outputs import outputs_in_blocks, scaling_of
 from simplenn_jax.training.build import Arrays, build_loop
@@ -113,7 +114,7 @@ def unseen_scores(
         return Unseen(np.concatenate(list(blocks)), y, rows, method)
 
     if (val := loop.evaluation.val) is not None:
-        return scored(best, val, np.arange(val.total), "validation")
+        return scored(best, val, np.arange(val.total), VALIDATION)
     # A twin of a large network would take minutes.
     if head and (loop.config.transfer.exact_head or loop.objective.pretrained):
         method = "leave-one-group-out" if roster.is_grouped else "leave-one-out"
