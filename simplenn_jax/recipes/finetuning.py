@@ -29,7 +29,7 @@ from simplenn_jax.trained.start import starting_model, starting_network
 # docs/photos.md gives the reason for each of these.
 _STRIDE, _MOST_ENLARGEMENT = 32, 3
 _GOOD_ENOUGH, _FEW_IMAGES, _LEAST_STEPS, _BATCH = 0.9, 500, 30, 32
-_NEWTON_PRODUCTS, _SHIFT_EPOCHS = 2e8, 2
+_NEWTON_PRODUCTS, _SHIFT_EPOCHS, _LEAST_BLOCK_STEPS = 2e8, 2, 90
 _VAL_SHARE, _LEAST_VAL, _MOST_VAL, _MOST_BLOCKS = 0.15, 20, 500, 4
 # The machine's speed is that of Winograd's method, which a transformer cannot use.
 _PLAIN_PRODUCTS = 0.6
@@ -102,7 +102,8 @@ def _depth(config: Config, inputs: Inputs, gflop: float) -> Choice:
         before = once * (passed + (len(inputs.train) + len(inputs.val or ())) * bool(start))
         return (1 - before) * trained / _BATCH
 
-    if (start := next((start for start in _stage_starts(net) if steps(start) >= _LEAST_STEPS), None)) is None:
+    least = _LEAST_BLOCK_STEPS if _patch(net) else _LEAST_STEPS
+    if (start := next((start for start in _stage_starts(net) if steps(start) >= least), None)) is None:
         return Choice("freeze", "all", "the time allows no more than the head")
     merit = _head_merit(config, inputs)
     reason = f"on images that are left out, the head alone has the {metric.title} {metric.text(merit)}"
