@@ -119,6 +119,9 @@ def training_command(about: str, choosing: bool) -> Callable[..., None]:
             if out and (out / CONFIG).exists():
                 tell(f"the run is saved; go on with: simplenn train --out {shlex.quote(str(out))} --resume")
             raise
+        if profile and model.result["settings"]["exact_head"]:
+            tell("an exact head takes no step, so there is no profile")
+            profile = False
         measured = profiler.profile() if profile else None
         if out and is_leader():
             if measured:

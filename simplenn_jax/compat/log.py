@@ -37,4 +37,4 @@ class Log(Watcher):
 
     def ended(self, loop: Loop, last: Snapshot) -> None:
         if isinstance(loop.solver, NewtonCG):
-            self._write(f"total_#CG: {sum(record['cg_steps'] for record in last.logbook.history)}")
+            self._write(f"total_#CG: {sum(record.get('cg_steps', 0) for record in last.logbook.history)}")

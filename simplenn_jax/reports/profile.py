@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jinja2
 
+from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.trees import dtype_of
 from simplenn_jax.config.config import Config, Flags, keyword_flags
 from simplenn_jax.data.dataset import Dataset
@@ -94,6 +95,10 @@ class Profiler(Watcher):
         return result, seconds
 
     def profile(self) -> Profile:
+        if self._loop.config.transfer.exact_head:
+            raise InputError(
+                "an exact head takes no step, so there is nothing to profile; give --no_exact_head"
+            )
         loop, mesh = self._loop, self._loop.data.execution.mesh
         measured = [
             Measured(self._operations[program][name], self._seconds[program, name], count)

@@ -24,11 +24,9 @@ from simplenn_jax.data.images import check_dim, clean_images
 from simplenn_jax.data.kinds import CLASSIFICATION
 from simplenn_jax.data.labels import classes_of
 from simplenn_jax.data.limits import check_room
-from simplenn_jax.data.load import load_dataset
+from simplenn_jax.data.paths import read_if_paths
 from simplenn_jax.data.preprocessing import Preprocessing
-from simplenn_jax.data.readers.decoding import is_picture
-from simplenn_jax.data.readers.pictures import read_listed
-from simplenn_jax.data.readers.raw import Choices, Like
+from simplenn_jax.data.readers.raw import Like
 from simplenn_jax.data.resizing import resized
 from simplenn_jax.models.network import freezing
 from simplenn_jax.models.network.description import build, describe
@@ -102,9 +100,8 @@ class Model:
         object.__setattr__(self, "labels", np.asarray(self.labels))
 
     def __repr__(self) -> str:
-        labels = ", ".join(
-            [*map(repr, self.labels[:_SHOWN_LABELS].tolist()), *["..."] * (len(self.labels) > _SHOWN_LABELS)]
-        )
+        labels = ", ".join(map(repr, self.labels[:_SHOWN_LABELS].tolist()))
+        labels += ", ..." * (len(self.labels) > _SHOWN_LABELS)
         shape = "x".join(map(str, self.net.input_shape))
         origin = f", from {self.pretrained['name']}" if self.pretrained else ""
         return f"Model({self.task} of {shape} images to [{labels}], {count(self.params):,} weights{origin})"
@@ -120,30 +117,10 @@ class Model:
         like = Like("rows", check_dim(self.net.input_shape), 65535 if deep else 255)
         return {"dim": like.shape, "like": like} | self.reading
 
-    def _read(self, images: Any) -> Any:
-        """Paths become a `Dataset`, and anything else stays as it is."""
-        reading = self.reading_of_new_data
-        if isinstance(images, str | os.PathLike) and not is_picture(Path(images)):
-            return load_dataset(images, **reading, labelled=False, part="test")
-        paths = [images] if isinstance(images, str | os.PathLike) else images
-        first = (
-            next(iter(paths), None)
-            if np.iterable(paths) and not isinstance(paths, Dataset | Iterator | Array)
-            else None
-        )
-        if not isinstance(first, str | os.PathLike):
-            return images
-        choices = Choices(
-            like=Like.of(reading["like"]),
-            pixel_order=reading.get("pixel_order", "row"),
-            crop=reading.get("crop", True),
-        )
-        return Dataset(read_listed([Path(path).expanduser() for path in paths], choices), source={})
-
     def as_trained(self, images: Any) -> np.ndarray:
         """Raw NHWC images of the size and on the scale of the training images."""
         dim, order = check_dim(self.net.input_shape), self.reading.get("pixel_order", "row")
-        images = self._read(images)
+        images = read_if_paths(images, self.reading_of_new_data)
         x = images.images if isinstance(images, Dataset) else images
         shape, resizes = np.shape(x), bool(self.reading.get("resize"))
         if shape in (dim, dim[:2] if dim[2] == 1 else dim) or (resizes and shape[2:] == (3,)):  # One image.

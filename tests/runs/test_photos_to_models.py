@@ -75,7 +75,8 @@ def photos(cli, tmp_path, monkeypatch):
 
 
 def test_the_whole_way(cli, photos):
-    status, out, err = cli("auto", "set", "--pretrained", "net", "--out", "run")
+    status, out, err = cli("auto", "set", "--pretrained", "net", "--out", "run", "--tensorboard", "--profile")
+    assert ("no profile" in err, len(list(Path("run/tensorboard").iterdir()))) == (True, 1)
     result = json.loads(Path("run/result.json").read_bytes())
     estimate, rows = (
         result["estimate"],

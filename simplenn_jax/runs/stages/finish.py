@@ -21,8 +21,8 @@ from simplenn_jax.trained.model import Model
 from simplenn_jax.training.verdict import Outcome
 
 _MOST_CALIBRATING = 5000
-# bfloat16 moves the difference of two outputs of an exact head by less than this.
-_ROUNDING = 0.05
+# So many images show how far bfloat16 moves an output. A call within a few times that is a close one.
+_COMPARED, _CLOSE = 8, 3
 
 
 def _held_out(
@@ -62,8 +62,11 @@ def _test_decisions(model: Model, config: Config, images: np.ndarray) -> np.ndar
         return model.decisions(images)
     task, z = model.meaning, scores_of(config, model, images)
     decisions = task.decided(z, model.calibration)
-    close = np.flatnonzero(task.margins(z, model.calibration) < _ROUNDING * config.hardware.bfloat16)
-    if len(close):
+    margins = task.margins(z, model.calibration)
+    if not config.hardware.bfloat16 or np.isinf(margins).all():
+        return decisions
+    rounding = np.abs(np.concatenate(list(model.score_blocks(images[:_COMPARED]))) - z[:_COMPARED]).max()
+    if len(close := np.flatnonzero(margins < _CLOSE * rounding)):
         doubtful = collected((len(close), *images.shape[1:]), images.dtype, in_blocks(images, close))
         decisions[close] = model.decisions(doubtful)
     return decisions

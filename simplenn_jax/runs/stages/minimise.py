@@ -32,7 +32,9 @@ def _solved(keeper: Keeper) -> Outcome:
     loop, began = keeper.loop, compile_seconds()
     last = keeper.latest = loop.at_its_minimum()
     for watcher in keeper.request.watchers:
+        watcher.compiled(loop, loop.unbegun(), compile_seconds() - began)
         watcher.seen(loop, last)
+        watcher.ended(loop, last)
     return judged(loop, last)._replace(compile_seconds=compile_seconds() - began)
 
 
