@@ -52,7 +52,7 @@ def lbfgs(terms: dict[str, Any], params: Any) -> Stepping:
 
 
 def optimistix(terms: dict[str, Any], params: Any) -> Stepping:
-    """Its Levenberg-Marquardt. Its Jacobian takes nearly all the time, so QR is no slower than this solver."""
+    """Its Levenberg-Marquardt. The Jacobian takes nearly all the time, whichever linear solver is used."""
     import equinox
     import lineax
     import optimistix

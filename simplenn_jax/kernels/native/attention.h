@@ -64,7 +64,7 @@ inline void attend_with_head(const Attention& a, const float* queries, float* y)
   const auto gather = [&](const float* from) {
     for (Index token = 0; token < a.tokens; token++) {
       for (Index i = 0; i < a.size; i += kLanes) {
-        foresee(from + token * 3 * width + i, kTileRows * 3 * width);
+        foresee(from + token * 3 * width + i, 3 * width * kTileRows);
         store(matrix + token * a.size + i, load(from + token * 3 * width + i, a.size - i), a.size - i);
       }
     }
@@ -89,7 +89,7 @@ inline void attend_with_head(const Attention& a, const float* queries, float* y)
     for (Index row = 0; row < kTileRows; row++) {
       const Index token = std::min(first + row, a.tokens - 1);
       for (Index i = 0; i < a.size; i += kLanes)
-        foresee(queries + token * 3 * width + i, kTileRows * 3 * width);
+        foresee(queries + token * 3 * width + i, 3 * width * kTileRows);
       pack_in_order(Numbers{queries + token * 3 * width}, a.size, rows + row * step);
     }
     tile_times_panels(rows, step, words, keys, a.tokens,

@@ -9,8 +9,8 @@ template <typename T>
 struct Dense {
   using Vector __attribute__((vector_size(sizeof(Floats)))) = T;
   static constexpr Index kWidth = sizeof(Vector) / sizeof(T), kPanel = 3 * kWidth;
-  static constexpr Index kWords = sizeof(T) / sizeof(float);  // Of one number.
-  static constexpr Index kRun = 128;  // The depth of a panel that stays in the innermost cache.
+  static constexpr Index kWords = kLanes / kWidth;  // Of one number.
+  static constexpr Index kRun = 128;                // The depth of a panel that stays in the innermost cache.
 
   static SIMPLENN_INLINE Vector read(const T* from, Index count = kWidth) {
     return (Vector)load(from, count * kWords);

@@ -10,8 +10,8 @@ inline float* floats(Slot slot, Index count) { return reinterpret_cast<float*>(s
 // Asks for the line so many numbers after `place`, which need not exist. A chunk's arrays have mostly left
 // the caches by the time that they are read again, and the processor does not foresee masked loads.
 SIMPLENN_INLINE void foresee(const float* place, Index ahead) {
-  __builtin_prefetch(reinterpret_cast<const void*>(
-      reinterpret_cast<uintptr_t>(place) + ahead * sizeof(float)));  // NOLINT(performance-no-int-to-ptr)
+  uintptr_t address = reinterpret_cast<uintptr_t>(place) + ahead * sizeof(float);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 // sums += left(row) times the vectors at `right`, which lie `step` words apart, for each row.
