@@ -161,6 +161,41 @@ def test_groups(table):
         table(["patient", "finding"], *rows, split_by="room")
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [[0.5, 1.5, 2.5, 3.5, 4.5, 5.5], [0.5, 0.5, 1.5, 1.5, 2.5, 2.5], ["a", "a", "b", "b", "a;b", "a;b"]],
+)
+def test_groups_hold_where_no_two_patients_share_a_number_or_their_tags(table, labels):
+    data = table(["patient", "finding"], *zip("ppqqrr", labels, strict=True))
+    assert data.groups.tolist() == list("ppqqrr")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "task"),
+    [
+        ("mass", ["1.00025E+03", "1.13775E+03", "1.5E+03"], "regression"),
+        ("mass", ["1e-05", "2e-05", "1e-05"], "regression"),
+        ("mass", ["1.200e+01", "3.000e+00", "1.200e+01"], "classification"),
+        ("finding", ["cat", "dog;bird", "bird"], "multilabel"),
+        ("tags", ["cat", "dog, bird", "fish"], "multilabel"),
+        ("finding", ["animal;cat", "animal;dog", "plant;fern"], "classification"),
+    ],
+)
+def test_the_task_of_exponents_and_rare_tags(table, name, cells, task):
+    assert table([name], *zip(cells)).task == task
+
+
+def test_a_row_of_units_keeps_the_names_and_an_empty_column_leaves_no_labels(tmp_path):
+    formats.pictures(tmp_path, stripes(4)[0], np.array(list("aaaa")))
+    rows = [f"{i}.png,p{i // 2},{i}.5\n" for i in range(4)]
+    (tmp_path / "a" / "a.csv").write_text("file,patient,mass\n,,kg\n" + "".join(rows))
+    data = snn.load_dataset(tmp_path / "a")
+    assert (data.label_names, data.groups.tolist()) == (("mass",), ["p0", "p0", "p1", "p1"])
+    (tmp_path / "a" / "a.csv").write_text("file,patient,mass\n" + "".join(row[:-4] + "\n" for row in rows))
+    with pytest.raises(snn.InputError, match="has no class"):
+        snn.load_dataset(tmp_path / "a")
+
+
 def test_a_table_of_groups_beside_class_folders(tmp_path):
     x, y = stripes(12)
     formats.pictures(tmp_path, x, y)

@@ -143,7 +143,10 @@ def groups_of(
     if not choices.trains:
         return groups
     distinct = set(groups) - {""}
-    are_classes = len(distinct) < len(rows) and len(set(zip(groups, labels, strict=True))) == len(set(labels))
+    # A class must stand on both sides of a split. A number, or a set of tags, may well belong to one group.
+    has_classes = all(isinstance(label, str) for label in labels)
+    follow_labels = len(set(zip(groups, labels, strict=True))) == len(set(labels))
+    are_classes = has_classes and follow_labels and len(distinct) < len(rows)
     if len(distinct) < 2 or are_classes:
         cause = "it has one value for each class" if len(distinct) > 1 else "it has fewer than two values"
         if choices.split_by is not None:

@@ -56,6 +56,11 @@ def lists_files(table: Path) -> bool:
     return False
 
 
+def _gives_units(names: Row, below: Row, files: int) -> bool:
+    """Whether `below` only adds to a full row of names, with nothing to say of the files."""
+    return len(names.cells) >= len(below.cells) and all(names.cells) and not below.at(files)
+
+
 def _below_header(rows: list[Row], files: int, find: Finder) -> tuple[Header, list[Row]]:
     """The body starts with the first row that names a file, even one that is missing."""
     has_numbers = rows[-1].at(files).isdecimal()
@@ -66,6 +71,8 @@ def _below_header(rows: list[Row], files: int, find: Finder) -> tuple[Header, li
 
     above = list(itertools.takewhile(is_above, rows))
     body = [row for row in rows[len(above) :] if find(row.at(files)) or not row.cells[0].startswith("#")]
+    if len(above) > 1 and _gives_units(above[-2], above[-1], files):
+        above.pop()
     width = max((len(row.cells) for row in body), default=0)
     # A header may leave its last columns unnamed, but a title is much narrower than the rows.
     if not above or len(above[-1].cells) <= max(files, min((len(row.cells) for row in body), default=0) // 2):
@@ -128,7 +135,7 @@ def _label_columns(
     # A column that is named like a group holds the labels only where nothing else can.
     others = [i for i in free if i not in header.group_columns()]
     found = _candidates(header, body, others, choices.task)
-    if not found and not any(folders):
+    if not any(folders) and all(map(header.is_index, others)):
         found = _candidates(header, body, free, choices.task)
     is_named = bool(found) and found[0][0] in header.label_columns()
 

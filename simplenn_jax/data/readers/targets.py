@@ -15,7 +15,6 @@ from simplenn_jax.data.readers.columns import Header, truth_of
 from simplenn_jax.data.readers.raw import Choices
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_FRACTION = re.compile(r"[+-]?[0-9]*[.,][0-9]*[1-9][0-9]*")
 # Up to this many different values are taken for classes, whatever they are.
 _FEW = 10
 
@@ -43,8 +42,11 @@ def from_text(words: Sequence[str]) -> np.ndarray:
     return numbers if len(np.unique(numbers)) == len(spellings) else np.array(words, str)
 
 
-def _joins_tags(labels: Collection[str]) -> str | None:
-    """A label that is a list of words which other labels use too, if most labels of several words are."""
+def _joins_tags(labels: Collection[str]) -> bool:
+    """Whether some are lists of words that stand alone too, or most lists are of words that others use."""
+    marked = [label for label in labels if re.search("[;|]", label)]
+    if any(tag in labels for tags in split_tags(marked) for tag in tags):
+        return True
     for separator in (r"\s*[;,|]\s*", r"\s+"):
         tags = {label: set(re.split(separator, label.strip("[]"))) for label in labels}
         uses = collections.Counter(tag for own in tags.values() for tag in own)
@@ -53,12 +55,16 @@ def _joins_tags(labels: Collection[str]) -> str | None:
         # "red apple" and "green pear" are names, unless one of their words also stands alone.
         is_sure = separator != r"\s+" or any(tag in labels for label in lists for tag in tags[label])
         if lists and 2 * len(lists) >= len(several) and is_sure:
-            return lists[0]
-    return None
+            return True
+    return False
 
 
 def _are_numbers(labels: Collection[str]) -> bool:
     return all(_NUMBER.fullmatch(label.replace(",", ".")) for label in labels)
+
+
+def _is_fraction(label: str) -> bool:
+    return _are_numbers([label]) and not float(label.replace(",", ".")).is_integer()
 
 
 def _are_measurements(counts: collections.Counter[str], is_vouched_for: bool) -> bool:
@@ -84,10 +90,11 @@ def _task_of_one(header: Header, rows: Sequence[Row], column: int, is_chosen: bo
     name = header.name(column)
     counts = collections.Counter(filter(None, (row.at(column) for row in rows)))
     numbers = sum(count for label, count in counts.items() if _are_numbers([label]))
-    has_fractions = 2 * numbers > counts.total() and any(map(_FRACTION.fullmatch, counts))
+    has_fractions = 2 * numbers > counts.total() and any(map(_is_fraction, counts))
     if has_fractions and column not in header.named("class", "category"):
         return REGRESSION
-    if not has_fractions and _joins_tags(counts):
+    is_named_tags = column in header.named("tags") and any(len(tags) > 1 for tags in split_tags(list(counts)))
+    if not has_fractions and (is_named_tags or _joins_tags(counts)):
         return MULTILABEL
     if has_fractions or (not header.says_classes(column) and _are_measurements(counts, is_chosen)):
         raise InputError(
@@ -200,7 +207,7 @@ def stacked(labels: Sequence[Label]) -> Labels:
     targets = [label for label in labels if isinstance(label, Target)]
     if not targets:
         words = list(map(str, labels))
-        has_fractions = any(map(_FRACTION.fullmatch, set(words)))
+        has_fractions = any(map(_is_fraction, set(words)))
         return Labels(np.array(words, str) if has_fractions else from_text(words), CLASSIFICATION)
     task, names = targets[0].task, [name for name, _ in targets[0].values]
     have_one_form = all([name for name, _ in target.values] == names for target in targets)
