@@ -193,7 +193,9 @@ def _examined(
             raise
         notice("the model fails on a batch of one instance, so its layers are not looked for")
         return function, []
-    notice(f"the model's weights, and the curvature that each gets:\n{model.summary(list(by_path(params)))}")
+    notice("the model's weights, and the curvature that each gets:")
+    for line in model.summary(list(by_path(params))).splitlines():
+        notice(line)
     return model, function.doubts(model, params)
 
 

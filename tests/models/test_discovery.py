@@ -178,7 +178,7 @@ def test_a_grouped_convolution_has_one_output_factor_per_group():
     assert error((found.inputs, found.outputs), (rows.T @ rows / 14, np.full((2, 3, 3), 2))) < 1e-12
 
 
-def test_one_notice_lists_what_each_weight_got(caplog, monkeypatch):
+def test_what_each_weight_got_is_said_once_and_a_line_at_a_time(caplog, monkeypatch):
     params, x = drawn(w=(4, 2), b=2, c=2, s=2), np.ones((3, 4))
     objective = snn.Objective(lambda p, x: jnp.tanh(x @ p["w"] + p["b"]) * p["s"] / p["c"])
     # An earlier test of the command line may have given the logger handlers of its own.
@@ -187,14 +187,13 @@ def test_one_notice_lists_what_each_weight_got(caplog, monkeypatch):
     with caplog.at_level(logging.INFO, "simplenn_jax"):
         for _ in range(2):
             for_inputs(objective, params, x)
-    (message,) = caplog.messages
     wanted = (
         "b: bias, Kronecker factors",
         "c: not recognised, diagonal",
         "s: scale, diagonal",
         "w: dense, Kronecker factors",
     )
-    assert tuple(line.strip() for line in message.splitlines()[1:]) == wanted
+    assert tuple(line.strip() for line in caplog.messages[1:]) == wanted
 
 
 @pytest.mark.parametrize(
