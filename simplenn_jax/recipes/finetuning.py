@@ -91,8 +91,14 @@ def _stage_starts(net: Network) -> list[int]:
     return starts[-_MOST_BLOCKS:] if _patch(net) else [0, *starts]
 
 
+def _can_hold_out(count: int) -> bool:
+    return count * _VAL_SHARE >= _LEAST_VAL
+
+
 def _depth(config: Config, inputs: Inputs, gflop: float) -> Choice:
     """The head is fitted first. Its figure tells whether more could help, and the budget how much more."""
+    if inputs.val is None and not _can_hold_out(len(inputs.train)):
+        return Choice("freeze", "all", "so few images cannot tell whether deeper layers gain")
     net, metric = starting_network(config, inputs), inputs.task.metrics[0]
     passed = len(inputs.task.head_sample(inputs.targets)) + len(inputs.test or ())
     once = 1 / _passes(net, gflop)  # The share of the budget that one image's features take.
@@ -136,7 +142,7 @@ def _layer_rules(
     """For pretrained layers that are trained. They are `suited` if the head alone does well."""
     net, task, count = starting_network(config, inputs), inputs.task, len(inputs.train)
     yield Choice("solver", "fast-newton", "it needs no tuning")
-    if inputs.val is None and count * _VAL_SHARE >= _LEAST_VAL:
+    if inputs.val is None and _can_hold_out(count):
         share = float(f"{min(_VAL_SHARE, _MOST_VAL / count):.2g}")
         yield Choice("val", share, "these images tell whether the layers gain, and give the estimate")
     if inputs.val is not None or isinstance(values.get("val"), float):

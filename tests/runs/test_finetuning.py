@@ -198,13 +198,14 @@ def test_the_sample_for_a_new_head_is_unrelated_to_a_split():
 
 
 @pytest.mark.parametrize(
-    ("gflop", "accuracy", "freeze"), [(1e-5, 0.5, "all"), (1e3, 0.95, "all"), (1e3, 0.5, 0)]
+    ("count", "gflop", "accuracy", "freeze"),
+    [(134, 1e-5, 0.5, "all"), (134, 1e3, 0.95, "all"), (133, 1e3, 0.5, "all"), (134, 1e3, 0.5, 0)],
 )
-def test_auto_goes_deeper_only_where_the_time_allows_and_the_head_falls_short(
-    tmp_path, photos, monkeypatch, gflop, accuracy, freeze
+def test_auto_goes_deeper_only_where_time_and_images_allow_and_the_head_falls_short(
+    tmp_path, photos, monkeypatch, count, gflop, accuracy, freeze
 ):
     monkeypatch.setattr(finetuning, "_head_merit", lambda config, inputs: accuracy)
-    loaded = load(configured({"data": snn.Dataset(*stripes(48)), "pretrained": tmp_path / "net"}))
+    loaded = load(configured({"data": snn.Dataset(*stripes(count)), "pretrained": tmp_path / "net"}))
     assert finetuning._depth(*loaded, gflop).value == freeze
 
 
