@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 
 from experiments import common
+from experiments.studies import segmentation
 from simplenn_jax.base import compiling
 from simplenn_jax.cli.output import say_table
 
@@ -131,10 +132,28 @@ def sweep(folder: Path) -> Rows:
     yield "its memory after 12 trials over after 3", process.memory_info().rss / early, 1.1
 
 
+def function_sweep(folder: Path) -> Rows:
+    """Twelve trials of the U-Net, after the one that compiles."""
+    ends = []
+
+    def trial(seed: int, out: str) -> Any:
+        fit = segmentation.trial(seed, out, "newton", GNsize=32)
+        held, programs = psutil.Process().memory_info().rss, compiling._compile.cache_info().misses
+        ends.append((time.perf_counter(), held, programs, fit.seconds))
+        return fit
+
+    snn.sweep({"seeds": 13, "rank_by": "iou", "best": "max"}, folder / "sweep", function=trial)
+    clock, memory, programs, seconds = zip(*ends, strict=True)
+    wall, training = clock[-1] - clock[0], sum(seconds[1:])
+    yield f"12 trials of a function over their {training:.0f} s of training", wall / training, 1.2
+    yield "programs of ours that they compiled", programs[-1] - programs[0], 1
+    yield "their memory after 12 trials over after 3", memory[-1] / memory[3], 1.1
+
+
 def main() -> None:
     questions = {
         question.__name__: question
-        for question in (start, growth, low_memory, loading, checkpoints, profile, sweep)
+        for question in (start, growth, low_memory, loading, checkpoints, profile, sweep, function_sweep)
     }
     options = common.parser("costs.overheads", __doc__)
     options.add_argument("--only", nargs="+", choices=questions, default=questions)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from simplenn_jax.base.compiling import is_tracing
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.trees import PyTree, by_path, replaced
 from simplenn_jax.models.discovery.discovered import Discovered
@@ -54,6 +55,10 @@ class Wrapped(Function):
     _keeps_statistics: bool
 
     hint = "if its call takes a keyword that turns on training, name that in wrap's train_flag"
+
+    def __call__(self, params: PyTree, x: Array) -> Array:
+        """Compiled, because `metrics` calls it for every record, and a module is slow to run step by step."""
+        return (self.apply if is_tracing(params, x) else jax.jit(self.apply))(params, x)
 
     def unwrap(self, params: PyTree) -> Any:
         """The library's own object with these weights and statistics, ready for inference."""
