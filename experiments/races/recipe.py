@@ -21,15 +21,15 @@ Runs = dict[tuple[str, float], list[dict[str, Any]]]
 
 
 def as_npz(spec: str, folder: Path) -> Path:
-    """Both read this one file, which has Keras' keys."""
+    """Both read this one file, which has Keras' keys, and numbers for the classes."""
     if not (path := folder / "data.npz").exists():
         data = common.load(spec)
         folder.mkdir(parents=True, exist_ok=True)
-        parts = {"train": data, "test": data.test}
+        parts, classes = {"train": data, "test": data.test}, np.unique(data.labels)
         np.savez(
             path,
             **{f"x_{name}": part.images for name, part in parts.items()},
-            **{f"y_{name}": part.labels for name, part in parts.items()},
+            **{f"y_{name}": classes.searchsorted(part.labels) for name, part in parts.items()},
         )
     return path
 
