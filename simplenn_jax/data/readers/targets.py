@@ -50,7 +50,7 @@ def _joins_tags(labels: Collection[str]) -> bool:
     for separator in (r"\s*[;,|]\s*", r"\s+"):
         tags = {label: set(re.split(separator, label.strip("[]"))) for label in labels}
         uses = collections.Counter(tag for own in tags.values() for tag in own)
-        several = sorted(label for label in labels if len(tags[label]) > 1)
+        several = [label for label in labels if len(tags[label]) > 1]
         lists = [label for label in several if all(uses[tag] > 1 for tag in tags[label])]
         # "red apple" and "green pear" are names, unless one of their words also stands alone.
         is_sure = separator != r"\s+" or any(tag in labels for label in lists for tag in tags[label])
@@ -59,17 +59,24 @@ def _joins_tags(labels: Collection[str]) -> bool:
     return False
 
 
-def _are_numbers(labels: Collection[str]) -> bool:
-    return all(_NUMBER.fullmatch(label.replace(",", ".")) for label in labels)
+def _number(text: str) -> float:
+    """NaN if it is none. A comma may be its decimal mark."""
+    plain = text.replace(",", ".")
+    return float(plain) if _NUMBER.fullmatch(plain) else math.nan
 
 
-def _is_fraction(label: str) -> bool:
-    return _are_numbers([label]) and not float(label.replace(",", ".")).is_integer()
+def _is_number(text: str) -> bool:
+    return not math.isnan(_number(text))
+
+
+def _is_fraction(text: str) -> bool:
+    number = _number(text)
+    return not (math.isnan(number) or number.is_integer())
 
 
 def _are_measurements(counts: collections.Counter[str], is_vouched_for: bool) -> bool:
-    if counts and _are_numbers(counts):
-        numbers = sorted(float(label.replace(",", ".")) for label in counts)
+    if counts and all(map(_is_number, counts)):
+        numbers = sorted(map(_number, counts))
         if numbers[0] in (0, 1) and numbers[-1] - numbers[0] < len(numbers):  # Classes, numbered in turn.
             return False
         is_even = max(counts.values()) <= min(counts.values()) + 1
@@ -89,7 +96,7 @@ def class_of(header: Header, row: Row, columns: Sequence[int]) -> str:
 def _task_of_one(header: Header, rows: Sequence[Row], column: int, is_chosen: bool) -> str:
     name = header.name(column)
     counts = collections.Counter(filter(None, (row.at(column) for row in rows)))
-    numbers = sum(count for label, count in counts.items() if _are_numbers([label]))
+    numbers = sum(count for label, count in counts.items() if _is_number(label))
     has_fractions = 2 * numbers > counts.total() and any(map(_is_fraction, counts))
     if has_fractions and column not in header.named("class", "category"):
         return REGRESSION
@@ -160,7 +167,7 @@ def _numbers(header: Header, rows: Sequence[Row], columns: Sequence[int], delimi
     names, thousands, targets = [header.name(column) for column in columns], Thousands(delimiter), []
     for row in rows:
         texts = [row.at(column).replace("\N{MINUS SIGN}", "-") for column in columns]
-        numbers = [float(text.replace(",", ".")) if _are_numbers([text]) else math.nan for text in texts]
+        numbers = list(map(_number, texts))
         for name, text, number in zip(names, texts, numbers, strict=True):
             if not math.isfinite(number):
                 found = (
