@@ -194,7 +194,7 @@ def _examined(
         notice("the model fails on a batch of one instance, so its layers are not looked for")
         return function, []
     notice("the model's weights, and the curvature that each gets:")
-    for line in model.summary(list(by_path(params))).splitlines():
+    for line in model.summary(list(by_path(params))):
         notice(line)
     return model, function.doubts(model, params)
 

@@ -225,12 +225,12 @@ class Discovered(Predictor):
     def calls_lapack(self) -> bool:
         return self._findings.source.calls_lapack
 
-    def summary(self, paths: Sequence[str]) -> str:
-        """What each weight got."""
+    def summary(self, paths: Sequence[str]) -> list[str]:
+        """What each weight got, a line for each."""
         got = dict.fromkeys(paths, "not recognised, diagonal") | dict.fromkeys(
             self._findings.state, "state, not trained"
         )
         for operation, (weight, bias), _ in self.sites:
             curvature = "diagonal" if operation.kind == "scale" else "Kronecker factors"
             got |= {weight: f"{operation.kind}, {curvature}", bias: f"bias, {curvature}"}
-        return "\n".join(f"  {path or 'params'}: {got[path]}" for path in paths)
+        return [f"  {path or 'params'}: {got[path]}" for path in paths]
