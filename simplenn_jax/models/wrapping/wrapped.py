@@ -58,6 +58,7 @@ class Wrapped(Function):
 
     def __call__(self, params: PyTree, x: Array) -> Array:
         """Compiled, because `metrics` calls it for every record, and a module is slow to run step by step."""
+        # `call` would keep a program for each trial's module, among the 48 that the solvers' programs share.
         return (self.apply if is_tracing(params, x) else jax.jit(self.apply))(params, x)
 
     def unwrap(self, params: PyTree) -> Any:
