@@ -8,7 +8,7 @@ from .curvature.laplace import laplace as laplace
 from .curvature.spectrum import spectrum as spectrum
 from .data.dataset import Dataset as Dataset
 from .data.load import load_dataset as load_dataset
-from .kernels.windows import maxpooling as maxpooling
+from .kernels.pooling import maxpooling as maxpooling
 from .kernels.windows import padding_and_phiZ as padding_and_phiZ
 from .models.network.layer import Layer as Layer
 from .models.network.layer import WeightedLayer as WeightedLayer

@@ -8,7 +8,6 @@ os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # XLA would else spread
 snn.configure(1)
 
 import ctypes
-import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +21,8 @@ from simplenn_jax.base.backend import Backend
 from simplenn_jax.base.compiling import executable
 from simplenn_jax.cli.output import say_table
 from simplenn_jax.kernels import compiled, direct
-from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
+from simplenn_jax.kernels.convolution import convolve, prepared_kernel
+from simplenn_jax.kernels.windows import Geometry
 
 # The images, their side, the channels in and out, and the geometry.
 LAYERS = {
@@ -76,7 +76,10 @@ def row(name: str, kernels: str) -> list[str]:
         rng.normal(size=s).astype("f")
         for s in ((images, side, side, inputs), (g.size, g.size, inputs, outputs))
     )
-    forward = functools.partial(direct.convolution, stride=g.stride, padding=g.padding, pool=g.pool)
+
+    def forward(x: Any, kernel: Any, winners: Any) -> Any:
+        return direct.convolution(x, kernel, None, winners, g)
+
     y, winners = forward(x, kernel, None)
     parts = [
         (lambda x, k, dy: forward(x, k, None)),

@@ -6,9 +6,6 @@ from typing import Any
 
 import jax
 import jax.extend.core
-import jax.numpy as jnp
-import optax
-from jax import Array
 
 PyTree = Any
 Shape = tuple[int, ...]
@@ -23,26 +20,6 @@ def by_path(tree: PyTree) -> dict[str, Any]:
 def replaced(tree: PyTree, leaves: Mapping[str, Any]) -> PyTree:
     """`tree`, with `leaves` in place of its own at those key paths."""
     return jax.tree.structure(tree).unflatten([leaves.get(p, leaf) for p, leaf in by_path(tree).items()])
-
-
-def _once(number: Array, tree: PyTree) -> Array:
-    """XLA would copy a sum over the leaves into the loop over each, and so take quadratic time to compile."""
-    # It fails on a barrier in a loop that touches under 1 KB.
-    is_long = len(jax.tree.leaves(tree)) > 4 and optax.tree.size(tree) >= 256
-    return jax.lax.optimization_barrier(number) if is_long else number
-
-
-def dot(a: PyTree, b: PyTree) -> Array:
-    return _once(jnp.asarray(optax.tree.vdot(a, b)), a)
-
-
-def largest(tree: PyTree) -> Array:
-    """The largest magnitude."""
-    return _once(jnp.stack([jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(tree)]).max(), tree)
-
-
-def norm(tree: PyTree) -> Array:
-    return jnp.sqrt(dot(tree, tree))
 
 
 def dtype_of(tree: PyTree) -> Any:

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.curvature.products import check_forward_mode, times_hessian
-from simplenn_jax.models.protocol import Linear, just_apply
+from simplenn_jax.kernels.vectors import dot
+from simplenn_jax.models.protocol import Linear, Selective, just_apply
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of, preparation
@@ -18,6 +19,10 @@ from simplenn_jax.objective.values import penalty_product
 class Restricted(NamedTuple):
     matrix: Array  # u'Hv for each two directions, where H is G plus the regulariser's curvature.
     levels: dict[str, Array]  # The root mean square of the outputs of each site that has a bias, by its name.
+
+
+def _has_bias(operation: Linear, weights: PyTree) -> bool:
+    return "bias" in operation.roles(weights)
 
 
 def curvature_along(
@@ -33,13 +38,10 @@ def curvature_along(
 
             def visit(name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
                 y = just_apply(name, operation, weights, x)
-                if "bias" in operation.roles(weights):
-                    squares[name] = (
-                        chunk.weighted(lax.stop_gradient(y).reshape(len(y), -1) ** 2).mean(1).sum()
-                    )
+                squares[name] = chunk.weighted(lax.stop_gradient(y).reshape(len(y), -1) ** 2).mean(1).sum()
                 return y
 
-            return model.scores(prepared, chunk.x, chunk.keys, visit), squares
+            return model.scores(prepared, chunk.x, chunk.keys, Selective(_has_bias, visit)), squares
 
         z, push, squares = jax.linearize(outputs, shared[0], has_aux=True)
         with jax.named_scope("Jv"):

@@ -84,7 +84,7 @@ def _matrix_free(matrix: GaussNewton, v: PyTree) -> PyTree:
 
     def work(shared: tuple[PyTree, PyTree], chunk: Chunk) -> tuple[PyTree, None]:
         prepared, v = shared
-        if chunk.stored is None:
+        if chunk.all_stored is None:
             z, push = linearise_chunk(objective, prepared, chunk)
         else:
             weights = by_path(prepared)
@@ -108,11 +108,11 @@ def _from_stored(matrix: GaussNewton, v: PyTree) -> PyTree:
     jacobian = StoredJacobian(matrix.objective, matrix.params, matrix.data)
 
     def work(v: PyTree, chunk: Chunk) -> tuple[PyTree, None]:
-        z, blocks = chunk.stored
+        z, blocks = chunk.all_stored
         with jax.named_scope("Jv"):
-            u = times_hessian(matrix.objective, z, chunk, jacobian.jv(blocks, v))
+            u = times_hessian(matrix.objective, chunk.own(z), chunk, jacobian.jv(blocks, chunk, v))
         with jax.named_scope("JTv"):
-            return jacobian.jtv(blocks, u.reshape(len(u), -1), v), None
+            return jacobian.jtv(blocks, chunk, u.reshape(len(u), -1), v), None
 
     with jax.named_scope("prepare_weights"):
         prepared, restore = jax.vjp(jacobian.prepare, v)

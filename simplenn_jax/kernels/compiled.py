@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -71,7 +72,7 @@ def handler(
 
     `reference` computes the same in JAX. It stands in on other platforms, in exports, and for any
     derivative that the caller gives no rule for. `results` gives the results' abstract values. A static
-    `shape` is for those two alone. If `in_place`, the result may take the first operand's memory.
+    `shapes` is for those two alone. If `in_place`, the result may take the first operand's memory.
     """
     primitive = Primitive(f"compiled_{name}")
     primitive.multiple_results = True
@@ -80,7 +81,8 @@ def handler(
     def on_cpu(context: Any, *operands: Any, **static: Any) -> Any:
         if context.module_context.lowering_parameters.for_export:
             return plain(context, *operands, **static)
-        static.pop("shape", None)
+        static.pop("shapes", None)
+        static = {key: np.array(value) if type(value) is tuple else value for key, value in static.items()}
         aliases = {0: 0} if in_place else None
         return jax.ffi.ffi_lowering(_registered(name), operand_output_aliases=aliases)(
             context, *operands, **static

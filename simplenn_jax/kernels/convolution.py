@@ -1,4 +1,4 @@
-"""Seven forms of one function: a convolution, then a max-pool without overlap, without the bias.
+"""Seven forms of one function: a convolution, then a max-pool without overlap, a bias and perhaps a ReLU.
 
 On CPU, XLA's own convolution has no fast filter gradient inside a loop. So the CPU forms are our compiled
 kernels, or else plain matrix products, whose derivatives are matrix products too, and autodiff needs no help.
@@ -17,13 +17,14 @@ from simplenn_jax.base.backend import for_cpu, multiplies_in_bfloat16
 from simplenn_jax.base.trees import Shape
 from simplenn_jax.kernels import compiled, direct, rounded, winograd, winograd_large
 from simplenn_jax.kernels.linear import product, transposed_once
+from simplenn_jax.kernels.relu import relu
 from simplenn_jax.kernels.windows import (
+    Geometry,
     pad_to,
     padding_and_phiZ,
     pick,
     pool,
     shifted_views,
-    window_counts,
 )
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
@@ -33,22 +34,11 @@ _COMPILED_WINOGRAD_CHANNELS = range(8, 256)
 Pooled = tuple[Array, Array | None]
 
 
-class Geometry(NamedTuple):
-    size: int
-    stride: int
-    padding: int
-    pool: int
-
-    def output(self, x: Array) -> tuple[int, int]:
-        rows, columns = window_counts(x.shape[1], x.shape[2], self.size, self.stride, self.padding)
-        return rows // self.pool, columns // self.pool
-
-
 class Form(NamedTuple):
-    """`prepare` maps a kernel linearly to what `apply(kernel, x, winners, geometry)` takes."""
+    """`prepare` maps a kernel linearly to what `apply(kernel, bias, x, winners, geometry)` takes."""
 
     prepare: Callable[[Array, Geometry], Array]
-    apply: Callable[[Array, Array, Array | None, Geometry], Pooled]
+    apply: Callable[[Array, Array | None, Array, Array | None, Geometry], Pooled]
 
 
 def _pooled(y: Array, winners: Array | None, size: int) -> Pooled:
@@ -146,18 +136,33 @@ def _winograd_large(kernel: Array, x: Array, winners: Array | None, g: Geometry)
     return (y[0], None) if g.pool == 1 else pick(y, y.shape[1:], winners)
 
 
-def _compiled(kernel: Array, x: Array, winners: Array | None, g: Geometry) -> Pooled:
-    return direct.convolution(x, kernel, winners, g.stride, g.padding, g.pool)
+def _compiled(kernel: Array, bias: Array | None, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+    return direct.convolution(x, kernel, bias, winners, g)
+
+
+def _unchanged(kernel: Array, g: Geometry) -> Array:
+    return kernel
+
+
+def _in_xla(pooled: Callable[..., Pooled], prepare: Callable[[Array, Geometry], Array] = _unchanged) -> Form:
+    """The bias and the ReLU follow `pooled(kernel, x, winners, geometry)`."""
+
+    def apply(kernel: Array, bias: Array | None, x: Array, winners: Array | None, g: Geometry) -> Pooled:
+        y, winners = pooled(kernel, x, winners, g)
+        y = transposed_once(y if bias is None else y + bias[None, None, None])
+        return (relu(y), None) if g.rectified else (y, winners)
+
+    return Form(prepare, apply)
 
 
 FORMS = {
-    "compiled": Form(lambda kernel, g: kernel, _compiled),
-    "native": Form(lambda kernel, g: kernel, _native),
-    "patches": Form(lambda kernel, g: kernel, _patches),
-    "rounded": Form(lambda kernel, g: kernel, _rounded),
-    "tiles": Form(_tile_kernel, _tiles),
-    "winograd": Form(lambda kernel, g: winograd.transformed_kernel(kernel), _winograd),
-    "winograd_large": Form(lambda kernel, g: winograd_large.transformed_kernel(kernel), _winograd_large),
+    "compiled": Form(_unchanged, _compiled),
+    "native": _in_xla(_native),
+    "patches": _in_xla(_patches),
+    "rounded": _in_xla(_rounded),
+    "tiles": _in_xla(_tiles, _tile_kernel),
+    "winograd": _in_xla(_winograd, lambda kernel, g: winograd.transformed_kernel(kernel)),
+    "winograd_large": _in_xla(_winograd_large, lambda kernel, g: winograd_large.transformed_kernel(kernel)),
 }
 
 
@@ -194,8 +199,5 @@ def prepared_kernel(kernel: Array, g: Geometry, shape: Shape) -> Array:
 
 
 def convolve(prepared: Array, bias: Array | None, x: Array, winners: Array | None, g: Geometry) -> Pooled:
-    """The pooled output with its bias, and the winners. Given `winners`, it uses those."""
-    form = choose_form(g, x.shape[1:], x.dtype)
-    y, winners = form.apply(prepared, x, winners, g)
-    y = y if bias is None else y + bias[None, None, None]
-    return transposed_once(y), winners
+    """The outputs, and the winners of their pool. Given `winners`, it uses those. With a ReLU there are none."""
+    return choose_form(g, x.shape[1:], x.dtype).apply(prepared, bias, x, winners, g)

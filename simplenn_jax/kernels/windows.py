@@ -1,7 +1,7 @@
 """Sliding windows over images: the patch matrix, and max-pooling with one winner."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,20 @@ def window_counts(rows: int, columns: int, size: int, stride: int, padding: int 
             "nothing; pad, pool less or use larger images"
         )
     return (rows + 2 * padding - size) // stride + 1, (columns + 2 * padding - size) // stride + 1
+
+
+class Geometry(NamedTuple):
+    """Of a square convolution, and of the max-pool without overlap that follows it."""
+
+    size: int
+    stride: int
+    padding: int
+    pool: int
+    rectified: bool = False  # Whether a ReLU comes last.
+
+    def output(self, x: Array) -> tuple[int, int]:
+        rows, columns = window_counts(x.shape[1], x.shape[2], self.size, self.stride, self.padding)
+        return rows // self.pool, columns // self.pool
 
 
 def pad_to(images: Array, before: int, rows: int, columns: int) -> Array:
@@ -140,9 +154,3 @@ def pick(candidates: Candidates, shape: tuple[int, ...], winners: Array | None) 
 def pool(images: Array, size: int, stride: int, winners: Array | None = None) -> tuple[Array, Array]:
     candidates = pool_candidates(images, size, stride)
     return pick(candidates, candidates[0].shape, winners)
-
-
-@functools.partial(jax.jit, static_argnames=("size", "stride"))
-def maxpooling(images: Array, size: int, stride: int | None = None) -> Array:
-    """The maximum of each size x size window of NHWC images. By default windows do not overlap."""
-    return pool(images, size, size if stride is None else stride)[0]

@@ -88,10 +88,25 @@ def just_apply(name: str, operation: Linear, weights: PyTree, x: Array) -> Array
     return operation.linear(weights, x, None)[0]
 
 
+class Selective(NamedTuple):
+    """A visit for some sites only. The others may be fused with what follows them."""
+
+    wants: Callable[[Linear, PyTree], bool]
+    visit: Visit
+
+    def __call__(self, name: str, operation: Linear, weights: PyTree, x: Array) -> Array:
+        return (self.visit if self.wants(operation, weights) else just_apply)(name, operation, weights, x)
+
+
+def is_watched(visit: Visit, operation: Linear, weights: PyTree) -> bool:
+    """Whether `visit` does more than apply the operation."""
+    return visit.wants(operation, weights) if isinstance(visit, Selective) else visit is not just_apply
+
+
 def fitting_chunk(activations: int, weights: int, cpu: bool) -> int:
     """Instances whose activations fit a core's cache, or enough of them to fill an accelerator."""
     # Each chunk reads every weight and adds a whole gradient, so many weights need many instances.
-    amortising = max(min(weights // 2**13, 32), min(weights // 2**15, 64))
+    amortising = weights // 2**13 if weights < 2**18 else 64
     fitting = max((2**20 if cpu else 2**28) // activations, min(amortising, 2**25 // activations), 4)
     return min(1 << (fitting.bit_length() - 1), 256 if cpu else 2048)
 

@@ -1,6 +1,7 @@
 """The one loop over chunks and devices. Values, gradients, products and factors all go through it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jax import Array, lax
 from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.instances import with_floats_as
 from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.kernels.packing import packed_once
 from simplenn_jax.kernels.symmetric import add_gram
 from simplenn_jax.objective.augment import augmented
 from simplenn_jax.objective.examples import Examples, in_groups, rows_of
@@ -28,7 +30,16 @@ class Chunk(NamedTuple):
     weight: Array  # The instance's own, or 1; and 0 for a row that must not count.
     ids: Array  # Places in the whole data set.
     keys: Array | None  # One per instance, in training.
-    stored: PyTree  # What an earlier pass kept for this chunk.
+    number: Array  # Its place among the chunks of its device.
+    all_stored: PyTree = None  # What an earlier pass kept, stacked by chunk.
+
+    def own(self, stacks: PyTree) -> PyTree:
+        """A copy of this chunk's part."""
+        return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, self.number, keepdims=False), stacks)
+
+    @property
+    def stored(self) -> PyTree:
+        return self.own(self.all_stored)
 
     def weighted(self, rows: Array) -> Array:
         chex.assert_equal_shape_prefix([rows, self.weight], 1)
@@ -56,9 +67,10 @@ def instance_keys(key: Array, ids: Array) -> Array:
 
 
 def _load(
-    objective: Objective, data: Examples, first: Array, size: int, dtype: Any, key: Array | None
+    objective: Objective, data: Examples, number: Array, size: int, dtype: Any, key: Array | None
 ) -> Chunk:
     # The last chunk moves back to stay in bounds, and masks the rows that it sees again.
+    first = number * size
     start = jnp.minimum(first, len(data.ids) - size)
     x, y, ids, own_weight = jax.tree.map(
         lambda a: lax.dynamic_slice_in_dim(a, start, size), (data.x, data.y, data.ids, data.weights)
@@ -77,7 +89,7 @@ def _load(
         x, y = augmented(objective.augment, keys, x, y, rows_of(ids), data.epoch)
         # Splitting a key gives the keys that folding small numbers into it would, as dropout does.
         keys = jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(2**31))
-    return Chunk(x, y, weight, ids, keys, None)
+    return Chunk(x, y, weight, ids, keys, number)
 
 
 def _zero(term: Any) -> tuple[Array, Array | None]:
@@ -120,25 +132,26 @@ def over_chunks(
     def on_device(shared: PyTree, data: Examples, key: Array | None, stored: PyTree) -> tuple[PyTree, PyTree]:
         size = min(data.execution.chunk, len(data.ids))
 
-        @jax.jit  # So that the shapes below and the loop share one trace.
-        def one(first: Array, stored: PyTree) -> tuple[PyTree, PyTree]:
+        @functools.partial(jax.jit, inline=True)  # So that the shapes below and the loop share one trace.
+        def one(number: Array) -> tuple[PyTree, PyTree]:
             with jax.named_scope("load_chunk"):
-                chunk = _load(objective, data, first, size, dtype, key)
+                chunk = _load(objective, data, number, size, dtype, key)
             with multiplying(objective.bfloat16):
-                return work(shared, chunk._replace(stored=stored))
+                return work(shared, chunk._replace(all_stored=stored))
 
-        firsts = jnp.arange(0, len(data.ids), size, dtype=jnp.int32)
-        example = jax.tree.map(lambda a: a[0], (firsts, stored))
-        terms, tree = jax.tree.flatten(jax.eval_shape(one, *example)[0], _is_gram)
+        numbers = jnp.arange(-(-len(data.ids) // size), dtype=jnp.int32)
+        example = numbers[0]
+        terms, tree = jax.tree.flatten(jax.eval_shape(one, example)[0], _is_gram)
+        body = packed_once(one, example) if len(numbers) > 1 else one
 
-        def step(sums: list[Any], item: Any) -> tuple[list[Any], PyTree]:
-            term, kept = one(*item)
+        def step(sums: list[Any], number: Array) -> tuple[list[Any], PyTree]:
+            term, kept = body(number)
             return [
                 _add(total, lost, new)
                 for (total, lost), new in zip(sums, jax.tree.leaves(term, _is_gram), strict=True)
             ], kept
 
-        sums, kept = lax.scan(step, list(map(_zero, terms)), (firsts, stored))
+        sums, kept = lax.scan(step, list(map(_zero, terms)), numbers)
         with jax.named_scope("all_reduce"):
             totals = lax.psum([total for total, _ in sums], AXIS)
             return tree.unflatten([total / data.count.astype(dtype) for total in totals]), kept

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, replaced
+from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
+from simplenn_jax.kernels.vectors import dot
 from simplenn_jax.models.sites import anatomy
 from simplenn_jax.objective.chunks import Chunk, over_chunks
 from simplenn_jax.objective.examples import Examples

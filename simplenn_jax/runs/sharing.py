@@ -15,7 +15,8 @@ from jax import Array
 
 from simplenn_jax.base.compiling import compiling
 from simplenn_jax.base.instances import batch_of, instance_of, with_floats_as
-from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.kernels.vectors import dot
 from simplenn_jax.models.function import Function, as_predictor
 from simplenn_jax.models.network.network import Network
 from simplenn_jax.objective.augment import Augment, augmented

@@ -11,8 +11,9 @@ import optax
 from jax import Array
 
 from simplenn_jax.base.errors import InputError, check_int
-from simplenn_jax.base.trees import PyTree, dot, dtype_of
+from simplenn_jax.base.trees import PyTree, dtype_of
 from simplenn_jax.config.options import option
+from simplenn_jax.kernels.vectors import dot
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective, model_of
 from simplenn_jax.objective.values import only_weights, penalty, value, value_and_gradient

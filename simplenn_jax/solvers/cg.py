@@ -9,7 +9,8 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.backend import fixed_numerics
-from simplenn_jax.base.trees import PyTree, dot, largest
+from simplenn_jax.base.trees import PyTree
+from simplenn_jax.kernels.vectors import dot, largest
 
 
 class CGInfo(NamedTuple):

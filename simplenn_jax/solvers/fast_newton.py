@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import jax
@@ -11,11 +11,13 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.backend import multiplying
-from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, norm, replaced
+from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
 from simplenn_jax.config.solvers import FastNewtonOptions
 from simplenn_jax.curvature import factors
 from simplenn_jax.curvature.footprint import Footprint
 from simplenn_jax.curvature.plane import curvature_along
+from simplenn_jax.kernels.linear import computed_once
+from simplenn_jax.kernels.vectors import dot, norm
 from simplenn_jax.models.protocol import Layout
 from simplenn_jax.models.sites import Anatomy, anatomy
 from simplenn_jax.objective.examples import Examples, evenly, spread
@@ -195,7 +197,7 @@ class FastNewton(FastNewtonOptions, Solver):
             new = _settled(
                 state, moved, sound, _shrinkage(state, parts, f - penalty(objective, data, state.params))
             )
-        return new, grad_norm, length / newton
+        return _with_held(new, state, parts.held), grad_norm, length / newton
 
     def _rate(self, seen: Array, count: Array | int) -> Array:
         """The share of a full step after `seen` blocks. The noise that it lets in falls as 1 / time."""
@@ -301,7 +303,25 @@ def _settled(
     )
     damping = jnp.where(1 + state.damping > 1, _DROP * state.damping, 0)
     moved = moved._replace(damping=damping, trouble=jnp.maximum(state.trouble - 1, 0))
-    return optax.tree.where(sound & jnp.logical_not(shrinks), moved, back)
+    goes_on = sound & jnp.logical_not(shrinks)
+    new = optax.tree.where(goes_on, moved, back)
+    # If each of these two were made from the other's old value, XLA could update neither in place.
+    average = jax.tree.map(computed_once, new.average)
+    return new._replace(params=optax.tree.where(goes_on, moved.params, average), average=average)
+
+
+def _with_held(new: FastNewtonState, old: FastNewtonState, held: Collection[str]) -> FastNewtonState:
+    """No step moves the model's state, so XLA need not compile the loops that would."""
+
+    def kept(moved: PyTree, before: PyTree) -> PyTree:
+        leaves = by_path(before)
+        return replaced(moved, {path: leaves[path] for path in held})
+
+    return new._replace(
+        params=kept(new.params, old.params),
+        average=kept(new.average, old.average),
+        velocity=kept(new.velocity, old.velocity),
+    )
 
 
 def _info(grad_norm: Array, ratio: Array, damping: Array, size: Array) -> FastNewtonInfo:

@@ -10,10 +10,11 @@ import optax
 from jax import Array, lax
 
 from simplenn_jax.base.backend import for_cpu
-from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.config.solvers import PRODUCTS, NewtonOptions
 from simplenn_jax.curvature import factors, products
 from simplenn_jax.curvature.footprint import Footprint
+from simplenn_jax.kernels.vectors import dot
 from simplenn_jax.objective.examples import Examples, spread, take
 from simplenn_jax.objective.objective import Objective, is_random
 from simplenn_jax.objective.values import value, value_and_gradient, weight_decay

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from simplenn_jax.base.trees import PyTree, dot
+from simplenn_jax.base.trees import PyTree
 from simplenn_jax.curvature.plane import curvature_along
+from simplenn_jax.kernels.vectors import dot
 from simplenn_jax.objective.examples import Examples
 from simplenn_jax.objective.objective import Objective
 

@@ -16,7 +16,8 @@ from jax import Array
 from simplenn_jax.base.compiling import call
 from simplenn_jax.base.instances import instance_of, length, rows_at, with_floats_as
 from simplenn_jax.base.mapped import blocks
-from simplenn_jax.base.trees import PyTree, by_path, dot, dtype_of, replaced
+from simplenn_jax.base.trees import PyTree, by_path, dtype_of, replaced
+from simplenn_jax.kernels.vectors import dot
 from simplenn_jax.objective.augment import takes_targets
 from simplenn_jax.objective.examples import Instances
 from simplenn_jax.objective.objective import Objective, loss_of, model_of

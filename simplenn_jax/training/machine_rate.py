@@ -11,7 +11,8 @@ from jax.sharding import Mesh
 
 from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.compiling import executable
-from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
+from simplenn_jax.kernels.convolution import convolve, prepared_kernel
+from simplenn_jax.kernels.windows import Geometry
 from simplenn_jax.objective.execution import SHARED, replicate
 from simplenn_jax.training.loop import run_timed
 

@@ -1,9 +1,7 @@
-"""The compiled kernels against NumPy, for each instruction set of this machine.
+"""The compiled convolutions against NumPy, for each instruction set of this machine.
 
 Small whole numbers are exact in bfloat16 too, and make many ties. Only Winograd's large tile rounds them.
 """
-
-import functools
 
 import hypothesis
 import hypothesis.strategies as st
@@ -15,29 +13,20 @@ import pytest
 import simplenn_jax as snn
 from simplenn_jax.base.backend import Backend, tracing_for
 from simplenn_jax.base.compiling import call
-from simplenn_jax.kernels import compiled, direct, normalisation
+from simplenn_jax.kernels import compiled, direct, packing
+from simplenn_jax.kernels.windows import Geometry
 from simplenn_jax.store import files
 from tests.cases import KEY, TINY, error, stripes, write_tiny_files
+from tests.kernels.sets import SETS, backend, each_set, needs_kernels, whole
 
-SETS = compiled.INSTRUCTION_SETS[1 : compiled.best_instructions() + 1]
-each_set = pytest.mark.parametrize("name", SETS)
-needs_kernels = pytest.mark.skipif(
-    bool(compiled.why_missing()), reason="the compiled kernels cannot run here"
-)
 pytestmark = pytest.mark.usefixtures("float32")
+OFF = -1  # The winner where a ReLU is off.
 
 
-def backend(name):
-    return Backend("cpu", bfloat16=name == "avx512bf16", kernels=name)
-
-
-def whole(*shape):
-    return np.random.default_rng(shape).integers(-2, 3, shape).astype(np.float32)
-
-
-def obvious(x, kernel, stride, padding, pool, winners=None):
+def obvious(x, kernel, bias, g, winners=None):
     """The outputs, the winners, and the gradients of the outputs' product with `whole`."""
-    size, padded = len(kernel), np.pad(x, [(0, 0), (padding,) * 2, (padding,) * 2, (0, 0)])
+    size, stride, padding, pool, rectified = g
+    padded = np.pad(x, [(0, 0), (padding,) * 2, (padding,) * 2, (0, 0)])
     rows, columns = (((side - size) // stride + 1) // pool for side in padded.shape[1:3])
     entries = [(i, j) for j in range(pool) for i in range(pool)]
 
@@ -48,7 +37,9 @@ def obvious(x, kernel, stride, padding, pool, winners=None):
 
     taps = list(np.ndindex(size, size))
     candidates = np.stack([sum(under(*e, *tap)(padded) @ kernel[tap] for tap in taps) for e in entries])
-    winners = candidates.argmax(0) if winners is None else winners
+    y = candidates.max(0) + (0 if bias is None else bias)
+    if winners is None:
+        winners = np.where(rectified & (y <= 0), OFF, candidates.argmax(0))
     dy = whole(*candidates.shape[1:])
     dx, dk = np.zeros_like(padded), np.zeros_like(kernel)
     for number, entry in enumerate(entries):
@@ -56,12 +47,8 @@ def obvious(x, kernel, stride, padding, pool, winners=None):
         for tap in taps:
             under(*entry, *tap)(dx)[...] += part @ kernel[tap].T
             dk[tap] += np.einsum("nhwc,nhwk->ck", under(*entry, *tap)(padded), part)
-    return (
-        candidates.max(0),
-        winners,
-        dx[:, padding : padding + x.shape[1], padding : padding + x.shape[2]],
-        dk,
-    )
+    dx = dx[:, padding : padding + x.shape[1], padding : padding + x.shape[2]]
+    return np.maximum(y, 0) if rectified else y, winners, dx, dk, (dy * (winners != OFF)).sum((0, 1, 2))
 
 
 @each_set
@@ -114,68 +101,42 @@ def test_winograds_method(name, images, sides, channels, padding, pool):
 def check_convolution(name, images, sides, channels, size, stride, padding, pool):
     hypothesis.assume(min(sides) + 2 * padding >= size + (pool - 1) * stride)
     x, kernel = whole(images, *sides, channels[0]), whole(size, size, *channels)
-    convolution = functools.partial(direct.convolution, stride=stride, padding=padding, pool=pool)
+    # Half of the cases have a ReLU. A bias keeps its input away from zero, where rounding would decide.
+    g = Geometry(size, stride, padding, pool, rectified=images % 2 == 1)
+    bias = whole(channels[1]) + 0.5 if g.rectified or sides[0] % 2 else None
 
-    def everything(x, kernel):
-        y, pull, winners = jax.vjp(lambda *pair: convolution(*pair, None), x, kernel, has_aux=True)
-        at_the_winners = convolution(-x, kernel, winners)[0]
-        return y, jnp.zeros_like(y) if winners is None else winners, *pull(whole(*y.shape)), -at_the_winners
+    def convolution(x, kernel, bias):
+        return direct.convolution(x, kernel, bias, None, g)[0]
 
-    y, winners, dx, dk, again = call(everything, x, kernel, backend=backend(name))
+    def everything(x, kernel, bias):
+        y, push = jax.linearize(convolution, x, kernel, bias)
+        kept = [leaf for leaf in jax.tree.leaves(push) if leaf.dtype == np.int8 and leaf.size]
+        winners = kept[0] if kept else jnp.zeros(y.shape, np.int8)
+        # The outputs are linear in the weights, for given winners.
+        again = push(jnp.zeros_like(x), kernel, bias)
+        gradients = jax.linear_transpose(push, x, kernel, bias)(whole(*y.shape))
+        return winners, y, again, convolution(x, kernel, bias), *jax.tree.leaves(gradients)
+
+    winners, *found = call(everything, x, kernel, bias, backend=backend(name))
     may_round = (size, stride) == (3, 1) and min(channels) >= 8 and max(sides) + 2 * padding > 4
-    if not may_round:
-        wanted = obvious(x, kernel, stride, padding, pool)
-        for ours, theirs in zip((y, winners, dx, dk, again), (*wanted, wanted[0]), strict=True):
-            np.testing.assert_array_equal(ours, theirs)
-        return
     # Rounding may split a tie. Any of the largest entries may win, and the gradients must follow it.
-    largest, _, *gradients = obvious(x, kernel, stride, padding, pool, np.asarray(winners))
-    tolerance = 0.025 if name == "avx512bf16" else 3e-6
-    for ours, theirs in zip((y, again, dx, dk), (largest, largest, *gradients), strict=True):
+    y, right_winners, *gradients = obvious(x, kernel, bias, g, np.asarray(winners) if may_round else None)
+    np.testing.assert_array_equal(winners, right_winners)
+    tolerance = (0.025 if name == "avx512bf16" else 3e-6) * may_round
+    for ours, theirs in zip(found, (y, y, y, *gradients[: 2 + (bias is not None)]), strict=True):
         assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
         assert np.abs(ours - theirs).max() <= 3 * tolerance * np.abs(theirs).max()
-
-
-@each_set
-@hypothesis.settings(max_examples=12)
-@hypothesis.given(
-    st.integers(1, 3), st.integers(4, 150), st.integers(1, 40), st.sampled_from([None, "relu", "gelu"])
-)
-@hypothesis.example(2, 70, 21, "gelu")
-def test_a_normalisation_and_its_derivatives(name, groups, rows, channels, activation):
-    rng = np.random.default_rng(rows)
-    x, dx = np.float32(rng.normal(50, 1, (2, groups, rows, channels)))
-    scale, bias, dscale, dbias = np.float32(rng.normal(size=(4, channels)))
-
-    def plain(x, scale, bias):
-        normal = (x - x.mean(1, keepdims=True)) / jnp.sqrt(x.var(1, keepdims=True) + 1e-5)
-        y = normal * scale[None, None] + bias[None, None]
-        return getattr(jax.nn, activation)(y) if activation else y, jnp.stack([x.mean(1), x.var(1)])
-
-    def everything(function, x, scale, bias, dx, dscale, dbias):
-        y, push, statistics = jax.linearize(function, x, scale, bias, has_aux=True)
-        return (
-            y,
-            statistics,
-            push(dx - 50, dscale, dbias),
-            jax.linear_transpose(push, x, scale, bias)(dx - 50),
-        )
-
-    arrays, fused = (
-        (x, scale, bias, dx, dscale, dbias),
-        functools.partial(normalisation.fused, epsilon=1e-5, activation=activation),
-    )
-    ours = call(functools.partial(everything, fused), *arrays, backend=backend(name))
-    with jax.enable_x64(True):
-        wanted = jax.jit(functools.partial(everything, plain))(*map(np.float64, arrays))
-    assert max(map(error, ours, wanted)) < 1e-4
 
 
 @needs_kernels
 def test_every_transformation_composes_and_an_export_takes_the_plain_form():
     net = snn.Network(
         (6, 6, 1),
-        (snn.Conv(6, 3, 1, 1), snn.MaxPool(2), snn.BatchNorm(), snn.Relu(), snn.Conv(2, 2), snn.Dense(2)),
+        (
+            *(snn.Conv(6, 3, 1, 1), snn.MaxPool(2), snn.BatchNorm(), snn.Relu()),
+            *(snn.Conv(4, 2, 1, 1), snn.Relu(), snn.MaxPool(3, 2, padding=1)),
+            *(snn.Conv(2, 1), snn.BatchNorm(running=True), snn.Gelu(), snn.Dense(2)),
+        ),
     )
     params, x = snn.init_params(KEY, net), np.float32(stripes(4)[0] / 255)
 
@@ -204,29 +165,58 @@ def test_every_transformation_composes_and_an_export_takes_the_plain_form():
 def test_a_nan_is_never_pooled_away_and_only_bfloat16_rounds(name):
     x = np.ones((1, 2, 2, 6), np.float32) + 2**-10
     with tracing_for(backend(name)):
-        assert (direct.convolution(x, np.ones((1, 1, 6, 2), np.float32), None)[0] == 6).all() == (
-            name == "avx512bf16"
-        )
+        y, _ = direct.convolution(x, np.ones((1, 1, 6, 2), np.float32), None, None, Geometry(1, 1, 0, 1))
+        assert (y == 6).all() == (name == "avx512bf16")
         for place in np.ndindex(2, 2):
             spoilt = jnp.asarray(x).at[0, *place].set(np.nan)
-            assert np.isnan(direct.convolution(spoilt, whole(1, 1, 6, 2), None, pool=2)[0]).all()
+            y, _ = direct.convolution(spoilt, whole(1, 1, 6, 2), None, None, Geometry(1, 1, 0, 2, True))
+            assert np.isnan(y).all()
+            assert np.isnan(snn.maxpooling(spoilt, 2)).all()
+
+
+@pytest.mark.skipif("avx512bf16" not in SETS, reason="only bfloat16 makes a packed kernel smaller")
+def test_a_loop_packs_its_kernels_once_and_gets_the_same_bits(monkeypatch):
+    layers = snn.Conv(16, 1), snn.Conv(32, 2, 2), snn.Relu(), snn.Dense(2)
+    net, (x, y) = snn.Network((6, 6, 1), layers), stripes(6)
+    params, x = snn.init_params(KEY, net), np.float32(x / 255)
+    objective = snn.Objective(net, bsize=2, devices=1, bfloat16=True)
+
+    def product_and_its_transpose():
+        def both(v):
+            product = snn.gauss_newton(objective, params, x, y % 2, False)
+            return product(v), jax.linear_transpose(product, v)(v)[0]
+
+        jax.clear_caches()
+        lowered = jax.jit(both).lower(params)
+        return lowered.as_text().count("simplenn_packed"), lowered.compile()(params)
+
+    packings, (product, transposed) = product_and_its_transpose()
+    monkeypatch.setattr(packing, "_is_worth_keeping", lambda equation: False)
+    none, (plain, _) = product_and_its_transpose()
+    assert packings > 0 == none
+    assert error(product, plain) == 0
+    assert error(transposed, product) < 0.02
 
 
 @needs_kernels
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"shape": (1, 9, 4, 2)}, "outputs' shape"),
+        ({"shapes": ((1, 9, 4, 2),)}, "outputs' shape"),
         ({"stride": 0}, "geometry"),
-        ({"pool": 2, "shape": (1, 2, 2, 2)}, "winners' shape"),
+        ({"pool": 2, "shapes": ((1, 2, 2, 2),)}, "winners' shape"),
         ({"instructions": 9}, "lacks its instructions"),
+        ({"bias": whole(3)}, "bias's shape"),
+        ({"packed": [np.zeros(3, np.uint32)]}, "packed kernel's size"),
     ],
 )
 def test_a_handler_refuses_what_it_does_not_cover(change, cause):
-    static = {"instructions": 1, "stride": 1, "padding": 0, "pool": 1, "shape": (1, 4, 4, 2)} | change
+    static = {"instructions": 1, "stride": 1, "padding": 0, "pool": 1, "rectified": False}
+    static |= {"shapes": ((1, 4, 4, 2),)} | change
+    weights, packed = (whole(1, 1, 2, 2), static.pop("bias", whole(2))), static.pop("packed", [])
     with pytest.raises(Exception, match=cause):
         np.asarray(
-            direct._outputs.bind(whole(1, 4, 4, 2), whole(1, 1, 2, 2), np.zeros(0, np.int8), **static)[0]
+            direct.outputs.bind(whole(1, 4, 4, 2), *weights, np.zeros(0, np.int8), *packed, **static)[0]
         )
 
 

@@ -12,7 +12,8 @@ import pytest
 import simplenn_jax as snn
 from simplenn_jax.config.solvers import PRODUCTS
 from simplenn_jax.kernels.compiled import why_missing
-from simplenn_jax.kernels.convolution import FORMS, Geometry
+from simplenn_jax.kernels.convolution import FORMS
+from simplenn_jax.kernels.windows import Geometry
 from simplenn_jax.models.network.layer import LAYER_TYPES
 from tests import oracle
 from tests.cases import KEY, TINY, error, flat, tiny_problem, up_to
@@ -115,7 +116,7 @@ def test_each_form_of_convolution(form, size, stride, padding, pool, rows, colum
     layers = snn.Conv(3, *geometry[:3]), snn.MaxPool(pool)
 
     def ours(kernel, x):
-        return FORMS[form].apply(FORMS[form].prepare(kernel, geometry), x, None, geometry)[0]
+        return FORMS[form].apply(FORMS[form].prepare(kernel, geometry), None, x, None, geometry)[0]
 
     def obvious(kernel, x):
         return oracle.forward(layers, [(kernel, jnp.zeros(3, jnp.float32)), ()], x)

@@ -84,7 +84,7 @@ def test_orthogonalising_maps_each_singular_value_by_the_quintic(shape):
 
 def test_a_wide_matrix_is_orthogonalised_in_blocks(monkeypatch):
     weight = np.random.default_rng(0).normal(size=(5, 12)) * np.geomspace(1, 9, 5)[:, None]
-    monkeypatch.setattr(direction, "_BLOCK_WIDTH", 3)
+    monkeypatch.setattr(direction, "_ROUNDS", direction._ROUNDS._replace(widest=3))
     found = direction.orthogonalised(weight)
     for rows in (slice(3), slice(3, 5)):
         assert (

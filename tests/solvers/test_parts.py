@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import simplenn_jax as snn
-from simplenn_jax.base import trees
 from simplenn_jax.base.compiling import executable
+from simplenn_jax.kernels import vectors
 from simplenn_jax.solvers.damping import adapt_damping
 from simplenn_jax.solvers.line_search import MAX_HALVINGS, line_search
 from tests.cases import error
@@ -99,7 +99,7 @@ def test_damping_can_rise_from_zero_and_otherwise_stays_there():
     assert adapt_damping(jnp.zeros(()), 0.9, False, 2 / 3, 1.5) == 0
 
 
-@pytest.mark.parametrize("number", [lambda tree: trees.dot(tree, tree), trees.largest])
+@pytest.mark.parametrize("number", [lambda tree: vectors.dot(tree, tree), vectors.largest])
 def test_a_program_grows_linearly_with_the_leaves_that_one_number_scales(number):
     def lines(leaves):
         def scaled(tree):

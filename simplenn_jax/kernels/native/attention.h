@@ -23,17 +23,6 @@ SIMPLENN_INLINE void tile_times_panels(const uint32_t* rows, Index step, Index w
   });
 }
 
-// Every lane gets all lanes, joined in pairs.
-template <typename Join>
-SIMPLENN_INLINE Floats over_lanes(Floats values, Join join) {
-  SIMPLENN_UNROLL
-  for (Index round = 1; round < kLanes; round *= 2) {
-    const auto words = (Words)values;
-    values = join((Floats)zipped(words, words, false), (Floats)zipped(words, words, true));
-  }
-  return values;
-}
-
 // Replaces `count` scores by 2^(factor (score - the largest)), and gives their sum. The rest of the last
 // vector becomes zero.
 inline float exponentiate(float* scores, Index count, float factor) {
@@ -53,7 +42,7 @@ inline float exponentiate(float* scores, Index count, float factor) {
     store(scores + i, odds, kLanes);
     sums += odds;
   }
-  return over_lanes(sums, [](Floats a, Floats b) SIMPLENN_INLINED { return a + b; })[0];
+  return lane_sum(sums);
 }
 
 // `queries` and `y` point at one head's numbers for an image's first token.
@@ -79,7 +68,8 @@ inline void attend_with_head(const Attention& a, const float* queries, float* y)
     }
   });
   gather(queries + 2 * width);
-  const uint32_t* values = packed_kernel(matrix, even, a.size);
+  uint32_t* values = scratch(Slot::kRight, panel_words(even, a.size));
+  pack_panels(matrix, even, a.size, values);
 
   const Index step = std::max(padded, a.size);
   uint32_t* rows = scratch(Slot::kSums, kTileRows * (step + padded));

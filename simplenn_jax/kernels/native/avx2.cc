@@ -56,15 +56,10 @@ SIMPLENN_INLINE Words zipped(Words a, Words b, bool upper) {
 
 SIMPLENN_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
 
-#include "exact_product.h"
-// These are written in terms of all the above.
-#include "convolution.h"
-#include "matrices.h"
-#include "normalisation.h"
+// This is written in terms of all the above.
+#include "float32.h"
 }  // namespace
 
-const Convolutions kAvx2Convolutions = kConvolutions;
-const BothMatrices kAvx2Matrices = {kMatrices<float>, kMatrices<double>};
-const Normalisations kAvx2Normalisations = kNormalisations;
+const Float32 kAvx2 = kFloat32;
 }  // namespace simplenn
 SIMPLENN_END_TARGET

@@ -89,23 +89,21 @@ struct Filters {
   Index vectors;  // In a row of taps.
   Index length;   // Of one slice of one filter.
   Index size;
-  float* numbers;
 
   explicit Filters(const Convolution& c)
       : c(c),
         vectors(ceiling(c.size * std::min(c.inputs, kLanes), kLanes)),
         length(c.size * vectors * kLanes),
-        size(ceiling(c.inputs, kLanes) * whole_outputs() * length),
-        numbers(floats(Slot::kRight, size)) {}
+        size(ceiling(c.inputs, kLanes) * whole_outputs() * length) {}
 
   [[nodiscard]] Index whole_outputs() const { return ceiling(c.outputs, kLanes) * kLanes; }
 
-  [[nodiscard]] float* of(Index channel, Index output) const {
-    return numbers + (channel / kLanes * whole_outputs() + output) * length;
+  [[nodiscard]] Index of(Index channel, Index output) const {
+    return (channel / kLanes * whole_outputs() + output) * length;
   }
 
-  // Calls visit(a vector of a filter, its first lane's place in the kernel, its lanes in use, the outputs
-  // that are left) for each square of inputs and outputs.
+  // Calls visit(the place of a vector of a filter, its first lane's place in the kernel, its lanes in use,
+  // the outputs that are left) for each square of inputs and outputs.
   template <typename Visit>
   SIMPLENN_INLINE void for_squares(Visit visit) const {
     const bool is_narrow = c.inputs < kLanes;
@@ -121,18 +119,16 @@ struct Filters {
     }
   }
 
-  void clear() const { std::fill_n(numbers, size, 0.0F); }
-
-  void read(const float* kernel) const {
-    clear();
-    for_squares([&](float* to, Index place, Index lanes, Index outputs) {
-      copy_transposed(kernel + place, c.outputs, lanes, to, length, outputs);
+  void read(const float* kernel, float* filters) const {
+    std::fill_n(filters, size, 0.0F);
+    for_squares([&](Index to, Index place, Index lanes, Index outputs) {
+      copy_transposed(kernel + place, c.outputs, lanes, filters + to, length, outputs);
     });
   }
 
-  void write(float* kernel) const {
-    for_squares([&](const float* from, Index place, Index lanes, Index outputs) {
-      copy_transposed(from, length, outputs, kernel + place, c.outputs, lanes);
+  void write(const float* filters, float* kernel) const {
+    for_squares([&](Index from, Index place, Index lanes, Index outputs) {
+      copy_transposed(filters + from, length, outputs, kernel + place, c.outputs, lanes);
     });
   }
 };

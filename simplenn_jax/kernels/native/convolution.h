@@ -20,34 +20,63 @@ inline int tile_side(const Convolution& c, Index least) {
 
 constexpr Index kLeastTiles = 8;
 
-// The same where the kernel is transformed, in each call. A large one leaves the cache, and needs more tiles.
+// The same where the kernel is transformed. A large one leaves the cache, and needs more tiles.
 inline int tile_side(const Convolution& c) {
   constexpr Index kWeightsForATile = 2048, kMostWeights = 1 << 17;
   const Index weights = c.inputs * c.outputs;
   return weights > kMostWeights ? 0 : tile_side(c, std::max(kLeastTiles, weights / kWeightsForATile));
 }
 
-inline void outputs(const Convolution& c, const float* x, const float* kernel, Winners winners, float* y) {
+inline Index packed_words(const Convolution& c, Purpose purpose) {
+  const bool is_reversed = purpose == Purpose::kInputGradient;
+  const Index inputs = is_reversed ? c.outputs : c.inputs, outputs = is_reversed ? c.inputs : c.outputs;
   if (const int side = tile_side(c)) {
-    (side == 2 ? winograd_outputs<2> : winograd_outputs<4>)(c, x, kernel, winners, y);
-  } else if (winners.given && has_sparse_form(c)) {
-    sparse_outputs(c, x, kernel, winners.given, y);
+    return (side == 2 ? transformed_words<2> : transformed_words<4>)(inputs, outputs);
+  }
+  if (purpose == Purpose::kOutputs && has_sparse_form(c)) return Filters(c).size;
+  return panel_words(c.size * c.size * inputs, outputs);
+}
+
+inline void pack(const Convolution& c, Purpose purpose, const float* kernel, uint32_t* packed) {
+  const bool is_reversed = purpose == Purpose::kInputGradient;
+  if (const int side = tile_side(c)) {
+    const auto transformed = side == 2 ? transform_kernel<2> : transform_kernel<4>;
+    if (is_reversed) {
+      transformed(reversed_kernel(kernel, c.inputs, c.outputs), c.outputs, c.inputs, packed);
+    } else {
+      transformed(kernel, c.inputs, c.outputs, packed);
+    }
+  } else if (is_reversed) {
+    pack_reversed(c, kernel, packed);
+  } else if (purpose == Purpose::kOutputs && has_sparse_form(c)) {
+    Filters(c).read(kernel, reinterpret_cast<float*>(packed));
   } else {
-    direct_outputs(c, x, kernel, winners, y);
+    pack_panels(kernel, c.size * c.size * c.inputs, c.outputs, packed);
   }
 }
 
-inline void input_gradient(const Convolution& c, const float* dy, const float* kernel, const int8_t* winners,
-                           float* dx) {
+inline void outputs(const Convolution& c, const float* x, const uint32_t* packed, const Outputs& to) {
   if (const int side = tile_side(c)) {
-    (side == 2 ? winograd_input_gradient<2> : winograd_input_gradient<4>)(c, dy, kernel, winners, dx);
+    (side == 2 ? winograd_outputs<2> : winograd_outputs<4>)(c, x, packed, to);
+  } else if (to.given && has_sparse_form(c)) {
+    sparse_outputs(c, x, reinterpret_cast<const float*>(packed), to);
   } else {
-    direct_input_gradient(c, dy, kernel, winners, dx);
+    direct_outputs(c, x, packed, to);
+  }
+}
+
+inline void input_gradient(const Convolution& c, const float* dy, const uint32_t* packed,
+                           const int8_t* winners, float* dx) {
+  if (const int side = tile_side(c)) {
+    (side == 2 ? winograd_input_gradient<2> : winograd_input_gradient<4>)(c, dy, packed, winners, dx);
+  } else {
+    direct_input_gradient(c, dy, packed, winners, dx);
   }
 }
 
 inline void kernel_gradient(const Convolution& c, const float* x, const float* dy, const int8_t* winners,
-                            float* dk) {
+                            float* dk, float* dbias) {
+  if (dbias) bias_gradient(c, dy, winners, dbias);
   if (const int side = tile_side(c, kLeastTiles)) {
     (side == 2 ? winograd_kernel_gradient<2> : winograd_kernel_gradient<4>)(c, x, dy, winners, dk);
   } else if (has_sparse_form(c)) {
@@ -57,4 +86,5 @@ inline void kernel_gradient(const Convolution& c, const float* x, const float* d
   }
 }
 
-constexpr Convolutions kConvolutions = {kDepth, outputs, input_gradient, kernel_gradient, attend, spin};
+constexpr Convolutions kConvolutions = {kDepth,         packed_words,    pack,   outputs,
+                                        input_gradient, kernel_gradient, attend, spin};

@@ -4,13 +4,11 @@
 #include "kernel_gradient.h"
 #include "sweep.h"
 
-inline void direct_outputs(const Convolution& c, const float* x, const float* kernel, Winners winners,
-                           float* y) {
+inline void direct_outputs(const Convolution& c, const float* x, const uint32_t* packed, const Outputs& to) {
   const Index margins = 2 * c.padding, line = c.width * c.inputs, size = c.rows * c.columns * c.outputs;
   Planes planes = {c.padding,          c.padding,         c.height,         c.width,
                    c.height + margins, c.width + margins, c.inputs / kDepth};
   const Index block = planes.allocate(c.images);
-  const uint32_t* packed = packed_kernel(kernel, c.size * c.size * c.inputs, c.outputs);
   for (Index first = 0; first < c.images; first += block) {
     const Index images = std::min(block, c.images - first);
     for (Index image = 0; image < images; image++) {
@@ -33,9 +31,7 @@ inline void direct_outputs(const Convolution& c, const float* x, const float* ke
         .image_step = size,
         .row_step = c.columns * c.outputs,
         .column_step = c.outputs,
-        .result = y + first * size,
-        .winners = {winners.given ? winners.given + first * size : nullptr,
-                    winners.found ? winners.found + first * size : nullptr},
+        .result = to.from(first * size),
     };
     run_sweep(planes, sweep, packed);
   }
@@ -69,13 +65,9 @@ SIMPLENN_INLINE void for_phases(const Convolution& c, Visit visit) {
   }
 }
 
-inline Index words_of_a_tap(const Convolution& c) {
-  return c.outputs / kDepth * ceiling(c.inputs, kLanes) * kLanes;
-}
+inline Index words_of_a_tap(const Convolution& c) { return panel_words(c.outputs, c.inputs); }
 
-inline const uint32_t* packed_reverse(const Convolution& c, const float* kernel) {
-  uint32_t* packed = scratch(Slot::kRight, c.size * c.size * words_of_a_tap(c));
-  uint32_t* to = packed;
+inline void pack_reversed(const Convolution& c, const float* kernel, uint32_t* to) {
   for_phases(c, [&](const Phase& down, const Phase& across, Index /*taps*/) {
     for_panels(c.inputs, [&](Index first, auto vectors) {
       const Index width = vectors * kLanes;
@@ -90,10 +82,9 @@ inline const uint32_t* packed_reverse(const Convolution& c, const float* kernel)
       }
     });
   });
-  return packed;
 }
 
-inline void direct_input_gradient(const Convolution& c, const float* dy, const float* kernel,
+inline void direct_input_gradient(const Convolution& c, const float* dy, const uint32_t* packed,
                                   const int8_t* winners, float* dx) {
   const Index margin = c.size - 1, rows = c.rows * c.pool, columns = c.columns * c.pool;
   const auto reach = [&](Index length, Index pixels) {
@@ -102,7 +93,6 @@ inline void direct_input_gradient(const Convolution& c, const float* dy, const f
   Planes planes = {
       margin, margin, rows, columns, reach(c.height, rows), reach(c.width, columns), c.outputs / kDepth};
   const Index block = planes.allocate(c.images), line = c.width * c.inputs;
-  const uint32_t* packed = packed_reverse(c, kernel);
   for (Index first = 0; first < c.images; first += block) {
     const Index images = std::min(block, c.images - first);
     for (Index image = 0; image < images; image++) {
@@ -128,8 +118,7 @@ inline void direct_input_gradient(const Convolution& c, const float* dy, const f
           .image_step = c.height * line,
           .row_step = c.stride * line,
           .column_step = c.stride * c.inputs,
-          .result = dx + (first * c.height + down.first) * line + across.first * c.inputs,
-          .winners = {},
+          .result = {dx + (first * c.height + down.first) * line + across.first * c.inputs},
       };
       run_sweep(planes, sweep, packed + taps * words_of_a_tap(c));
     });

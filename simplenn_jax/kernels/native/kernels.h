@@ -28,22 +28,57 @@ struct Convolution {
   Index size, stride, padding, pool;
 };
 
-// Where a pool is larger than 1, the winners are either given or to be found.
-struct Winners {
-  const int8_t* given;
-  int8_t* found;
+constexpr Index kWidestPool = 11;  // A winner is one byte.
+// A ReLU is one more entry of the window, whose value is always zero. This is its number.
+constexpr int8_t kRectified = -1;
+
+// Where a convolution's sums go, once they are pooled and have their bias.
+struct Outputs {
+  float* values;
+  const float* bias = nullptr;
+  const int8_t* given = nullptr;  // The winners to take. Without them, the largest entry wins.
+  int8_t* found = nullptr;        // Where to keep those that it finds.
+  bool rectifies = false;         // Whether a ReLU takes part in finding them.
+
+  [[nodiscard]] Outputs from(Index place) const {
+    return {values + place, bias, given ? given + place : nullptr, found ? found + place : nullptr,
+            rectifies};
+  }
 };
+
+// What a kernel is packed for: the outputs as they find their winners or take them, or the input's gradient.
+enum class Purpose : uint8_t { kLargest, kOutputs, kInputGradient };
 
 // kernels/normalisation.py has their names.
 enum class Activation : uint8_t { kNone, kRelu, kGelu };
 
 // Batch normalisation of x (groups, rows, channels), a scale and a bias per channel, and an activation.
-// The statistics are (2, groups, channels): the means, and then the variances.
 struct Normalisation {
   Index groups, rows, channels;
   float epsilon;
   Activation activation;
   const float *x, *scale, *bias;
+  float *means, *variances;  // (groups, channels)
+  bool is_fixed;             // Whether those are constants, and not the statistics of x.
+};
+
+// x is (images, height, width, channels). y and its winners are (images, rows, columns, channels).
+struct Pooling {
+  Index images, height, width, channels;
+  Index rows, columns;
+  Index size, stride, padding;
+};
+
+// (rows, matrices, length)
+struct Stack {
+  Index rows, matrices, length;
+  const float* numbers;
+};
+
+// A matrix is cut into blocks along its shorter side. solvers/direction.py has the constants.
+struct Orthogonalising {
+  Index rows, columns, widest, rounds;
+  std::array<float, 3> quintic;
 };
 
 // x is (images, tokens, 3, heads, size): the queries, keys and values. y is (images, tokens, heads, size).
@@ -53,21 +88,32 @@ struct Attention {
 
 struct Convolutions {
   int depth;  // The numbers of channels must be multiples of it.
-  void (*outputs)(const Convolution&, const float* x, const float* kernel, Winners, float* y);
-  void (*input_gradient)(const Convolution&, const float* dy, const float* kernel, const int8_t*, float* dx);
-  void (*kernel_gradient)(const Convolution&, const float* x, const float* dy, const int8_t*, float* dk);
+  Index (*packed_words)(const Convolution&, Purpose);
+  void (*pack)(const Convolution&, Purpose, const float* kernel, uint32_t* packed);
+  void (*outputs)(const Convolution&, const float* x, const uint32_t* packed, const Outputs&);
+  void (*input_gradient)(const Convolution&, const float* dy, const uint32_t* packed, const int8_t* winners,
+                         float* dx);
+  void (*kernel_gradient)(const Convolution&, const float* x, const float* dy, const int8_t* winners,
+                          float* dkernel, float* dbias);
   void (*attend)(const Attention&, const float* x, float* y);
   // Runs nothing but the innermost product, and gives the number of floating-point operations.
   double (*spin)(Index trips);
 };
 
-struct Normalisations {
-  void (*outputs)(const Normalisation&, float* y, float* statistics);
-  void (*tangent)(const Normalisation&, const float* statistics, const float* dx, const float* dscale,
-                  const float* dbias, float* dy);
-  void (*cotangent)(const Normalisation&, const float* statistics, const float* dy, float* dx, float* dscale,
-                    float* dbias);
+struct Layers {
+  void (*normalise)(const Normalisation&, float* y);
+  void (*tangent)(const Normalisation&, const float* dx, const float* dscale, const float* dbias, float* dy);
+  void (*cotangent)(const Normalisation&, const float* dy, float* dx, float* dscale, float* dbias);
+  void (*pool)(const Pooling&, const float* x, const Outputs&);
+  void (*unpool)(const Pooling&, const float* dy, const int8_t* winners, float* dx);
   void (*exact_gelu)(const float* x, Index count, bool gives_slope, float* y);
+};
+
+struct Vectors {
+  double (*dot)(const float* a, const float* b, Index length);
+  void (*times_vectors)(const Stack&, const float* v, float* y);
+  void (*combined_rows)(const Stack&, const float* u, float* y);
+  void (*orthogonalise)(const Orthogonalising&, const Convolutions& long_products, const float* x, float* y);
 };
 
 template <typename T>
@@ -78,14 +124,20 @@ struct Matrices {
   void (*solve)(const T* factor, const T* b, Index size, T* x);
 };
 
-using BothMatrices = std::pair<Matrices<float>, Matrices<double>>;
+// All kernels of an instruction set that rounds nothing to bfloat16.
+struct Float32 {
+  Convolutions convolutions;
+  Layers layers;
+  Vectors vectors;
+  std::pair<Matrices<float>, Matrices<double>> matrices;
+};
 
-extern const BothMatrices kAvx2Matrices, kAvx512Matrices;
-extern const Convolutions kAvx2Convolutions, kAvx512Convolutions, kBfloat16Convolutions;
-extern const Normalisations kAvx2Normalisations, kAvx512Normalisations;
+extern const Float32 kAvx2, kAvx512;
+extern const Convolutions kBfloat16Convolutions;
 
 // Working memory of this thread, aligned to 64 bytes. It lasts until the same slot is asked for again.
-enum class Slot : uint8_t { kLeft, kRight, kSums, kLines };
+// The last is for a kernel that calls others.
+enum class Slot : uint8_t { kLeft, kRight, kSums, kLines, kOwn };
 uint32_t* scratch(Slot slot, Index words);
 
 }  // namespace simplenn

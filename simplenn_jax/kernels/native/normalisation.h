@@ -57,14 +57,13 @@ class Group {
   [[nodiscard]] Column* begin() const { return columns_; }
   [[nodiscard]] Column* end() const { return columns_ + size_; }
 
-  // Places in the statistics.
-  [[nodiscard]] Index mean(const Column& column) const { return number_ * n_.channels + column.channel; }
-  [[nodiscard]] Index variance(const Column& column) const { return mean(column) + n_.groups * n_.channels; }
+  // In the means and the variances.
+  [[nodiscard]] Index place(const Column& column) const { return number_ * n_.channels + column.channel; }
 
-  void take(const float* statistics) const {
+  void take_statistics() const {
     for (Column& column : *this) {
-      column.mean = column.at(statistics, mean(column));
-      const Floats squares = column.at(statistics, variance(column)) + n_.epsilon;
+      column.mean = column.at(n_.means, place(column));
+      const Floats squares = column.at(n_.variances, place(column)) + n_.epsilon;
       for (Index lane = 0; lane < kLanes; lane++)
         column.inverse_deviation[lane] = 1 / std::sqrt(squares[lane]);
     }
@@ -117,77 +116,84 @@ class Group {
   Column* const columns_;
 };
 
-inline void normalise(const Normalisation& given, float* y, float* statistics) {
+inline void measure(const Normalisation& n, const Group& group) {
+  group.average([&](const Column& column, Index place)
+                    SIMPLENN_INLINED { return Terms{column.fetched(n.x, place), {}}; });
+  for (Column& column : group) column.mean = column.first;
+  group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
+    const Floats centred = column.at(n.x, place) - column.mean;
+    return Terms{centred * centred, {}};
+  });
+  for (const Column& column : group) {
+    column.put(n.means, group.place(column), column.mean);
+    column.put(n.variances, group.place(column), column.first);
+  }
+}
+
+// `y` may be x.
+inline void normalise(const Normalisation& given, float* y) {
   const Normalisation n = given;
   for (Index number = 0; number < n.groups; number++) {
     const Group group(n, number);
-    group.average([&](const Column& column, Index place)
-                      SIMPLENN_INLINED { return Terms{column.fetched(n.x, place), {}}; });
-    for (Column& column : group) column.mean = column.first;
-    group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
-      const Floats centred = column.at(n.x, place) - column.mean;
-      return Terms{centred * centred, {}};
-    });
-    for (const Column& column : group) {
-      column.put(statistics, group.mean(column), column.mean);
-      column.put(statistics, group.variance(column), column.first);
-    }
-    group.take(statistics);
+    if (!n.is_fixed) measure(n, group);
+    group.take_statistics();
     group.for_each([&](const Column& column, Index place) SIMPLENN_INLINED {
       foresee(y + place, column.ahead);
-      column.put(y, place, activated(n.activation, column.output(column.normal(column.at(n.x, place)))));
+      column.put(y, place, activated(n.activation, column.output(column.normal(column.fetched(n.x, place)))));
     });
   }
 }
 
 // With z the normalised x, dz = (dx - mean(dx) - z mean(z dx)) / deviation. That map is its own transpose.
+// With fixed statistics, the two means stay zero.
 SIMPLENN_INLINE Floats projected(const Column& column, Floats normal, Floats change) {
   return column.scale * column.inverse_deviation * (change - column.first - normal * column.second);
 }
 
-inline void tangent(const Normalisation& given, const float* statistics, const float* dx, const float* dscale,
-                    const float* dbias, float* dy) {
+inline void tangent(const Normalisation& given, const float* dx, const float* dscale, const float* dbias,
+                    float* dy) {
   const Normalisation n = given;
   for (Index number = 0; number < n.groups; number++) {
     const Group group(n, number);
-    group.take(statistics);
-    group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
-      const Floats change = column.fetched(dx, place);
-      return Terms{change, change * column.normal(column.fetched(n.x, place))};
-    });
+    group.take_statistics();
+    if (!n.is_fixed) {
+      group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
+        const Floats change = column.fetched(dx, place);
+        return Terms{change, change * column.normal(column.fetched(n.x, place))};
+      });
+    }
     group.for_each([&](const Column& column, Index place) SIMPLENN_INLINED {
-      const Floats normal = column.normal(column.at(n.x, place));
+      const Floats normal = column.normal(column.fetched(n.x, place));
       const Floats own = column.at(dscale, column.channel) * normal + column.at(dbias, column.channel);
-      const Floats change = projected(column, normal, column.at(dx, place)) + own;
+      const Floats change = projected(column, normal, column.fetched(dx, place)) + own;
       column.put(dy, place, times_slope(n.activation, column.output(normal), change));
     });
   }
 }
 
-inline void cotangent(const Normalisation& given, const float* statistics, const float* dy, float* dx,
-                      float* dscale, float* dbias) {
+inline void cotangent(const Normalisation& given, const float* dy, float* dx, float* dscale, float* dbias) {
   const Normalisation n = given;
   const auto rows = static_cast<float>(n.rows);
   std::fill_n(dscale, n.channels, 0.0F);
   std::fill_n(dbias, n.channels, 0.0F);
   for (Index number = 0; number < n.groups; number++) {
     const Group group(n, number);
-    group.take(statistics);
+    group.take_statistics();
     group.average([&](const Column& column, Index place) SIMPLENN_INLINED {
       const Floats normal = column.normal(column.fetched(n.x, place));
       const Floats change = times_slope(n.activation, column.output(normal), column.fetched(dy, place));
       foresee(dx + place, column.ahead);
-      column.put(dx, place, change);  // The second pass takes it from there.
+      // A second pass takes the change from there, unless the statistics are fixed.
+      column.put(dx, place, n.is_fixed ? column.scale * column.inverse_deviation * change : change);
       return Terms{change, change * normal};
     });
     for (const Column& column : group) {
       column.put(dbias, column.channel, column.at(dbias, column.channel) + rows * column.first);
       column.put(dscale, column.channel, column.at(dscale, column.channel) + rows * column.second);
     }
+    if (n.is_fixed) continue;
     group.for_each([&](const Column& column, Index place) SIMPLENN_INLINED {
       column.put(dx, place, projected(column, column.normal(column.at(n.x, place)), column.at(dx, place)));
     });
   }
 }
-
-constexpr Normalisations kNormalisations = {normalise, tangent, cotangent, exact_gelu};

@@ -108,10 +108,13 @@ struct Planes {
   }
 };
 
+inline Index panel_words(Index depth, Index channels) {
+  return depth / kDepth * ceiling(channels, kLanes) * kLanes;
+}
+
 // A matrix (depth, channels) as panels (depth / kDepth, the panel's channels). Channel k's starts at k words
 // a row.
-inline const uint32_t* packed_kernel(const float* matrix, Index depth, Index channels) {
-  uint32_t* packed = scratch(Slot::kRight, depth / kDepth * ceiling(channels, kLanes) * kLanes);
+inline void pack_panels(const float* matrix, Index depth, Index channels, uint32_t* packed) {
   // A large matrix comes from memory, so it is read in order, a few rows at a time.
   constexpr Index kRows = 8;
   for (Index top = 0; top < depth; top += kRows) {
@@ -129,7 +132,6 @@ inline const uint32_t* packed_kernel(const float* matrix, Index depth, Index cha
       }
     });
   }
-  return packed;
 }
 
 // The rows of a matrix (rows, columns) from `first` on become the lanes of a panel with `stride` words a row.

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bands.h"
+#include "windows.h"
 
 inline bool has_sparse_form(const Convolution& c) {
   constexpr Index kLongestLine = 1 << 16;  // Places within a band are 32-bit numbers.
@@ -37,7 +38,8 @@ struct Picks {
         const Words winner = load_bytes(winners + from, outputs - output);
         const Words place = static_cast<int32_t>(corner) + (winner & 1) * line + (winner >> 1 & 1) * slice;
         store(places + to, (Floats)place, kLanes);
-        if (dy) store(values + to, load(dy + from, outputs - output), kLanes);
+        if (dy)
+          store(values + to, winner == kRectified ? Floats{} : load(dy + from, outputs - output), kLanes);
       }
     });
   }
@@ -94,8 +96,8 @@ __attribute__((noinline)) void add_winning_patches(const float* pixels, Index li
   }
 }
 
-// Calls visit(the Part, the pixels and the filter from a row of taps on, the output) for each part of each
-// filter, or of every few if `Jointly`. It brings each slice of x into the band in turn.
+// Calls visit(the Part, the pixels and the filter's place from a row of taps on, the output) for each part of
+// each filter, or of every few if `Jointly`. It brings each slice of x into the band in turn.
 template <bool Jointly, typename Visit>
 SIMPLENN_INLINE void for_filters(const Band& band, const Filters& filters, const float* x, Visit visit) {
   band.clear();
@@ -104,7 +106,7 @@ SIMPLENN_INLINE void for_filters(const Band& band, const Filters& filters, const
     with_part(filters, [&]<typename P>(P part) {
       for (Index output = 0; output < band.c.outputs; output += Jointly ? P::kOutputs : 1) {
         for (Index row = 0; row < band.c.size; row += P::kRows) {
-          float* filter = filters.of(channel, output) + row * P::kVectors * kLanes;
+          const Index filter = filters.of(channel, output) + row * P::kVectors * kLanes;
           visit(part, band.pixels + row * band.line, filter, output);
         }
       }
@@ -116,17 +118,18 @@ inline void sparse_kernel_gradient(const Convolution& c, const float* x, const f
                                    const int8_t* winners, float* gradient) {
   Band band(c);
   const Picks picks(band);
-  const Filters sums(c);
-  sums.clear();
+  const Filters filters(c);
+  float* sums = floats(Slot::kRight, filters.size);
+  std::fill_n(sums, filters.size, 0.0F);
   while (band.next()) {
     picks.read(band, winners, dy);
-    for_filters<true>(band, sums, x, [&]<typename P>(P, const float* pixels, float* filter, Index output) {
+    for_filters<true>(band, filters, x, [&]<typename P>(P, const float* pixels, Index filter, Index output) {
       const Index first = picks.at(output);
       add_winning_patches<P>(pixels, band.line, band.windows(), picks.places + first, picks.values + first,
-                             filter, sums.length);
+                             sums + filter, filters.length);
     });
   }
-  sums.write(gradient);
+  filters.write(sums, gradient);
 }
 
 // Lane i is the sum over the lanes of term(First + i * Step), for kLanes / Step terms.
@@ -165,27 +168,31 @@ __attribute__((noinline, flatten)) void add_winning_products(const float* pixels
   }
 }
 
-inline void sparse_outputs(const Convolution& c, const float* x, const float* kernel, const int8_t* winners,
-                           float* y) {
+inline void sparse_outputs(const Convolution& c, const float* x, const float* packed, const Outputs& to) {
   Band band(c);
   const Picks picks(band);
   const Filters filters(c);
-  filters.read(kernel);
   const Index size = picks.room * filters.whole_outputs();
   float* turned = picks.values;        // y, as (outputs, windows).
   std::fill_n(picks.places, size, 0);  // A last vector of windows reads beyond the band's.
   while (band.next()) {
-    picks.read(band, winners, nullptr);
+    picks.read(band, to.given, nullptr);
     std::fill_n(turned, size, 0.0F);
-    for_filters<false>(
-        band, filters, x, [&]<typename P>(P, const float* pixels, float* filter, Index output) {
-          add_winning_products<P>(pixels, band.line, band.windows(), picks.places + picks.at(output), filter,
-                                  turned + output * picks.room);
-        });
+    for_filters<false>(band, filters, x, [&]<typename P>(P, const float* pixels, Index filter, Index output) {
+      add_winning_products<P>(pixels, band.line, band.windows(), picks.places + picks.at(output),
+                              packed + filter, turned + output * picks.room);
+    });
     for (Index window = 0; window < band.windows(); window += kLanes) {
       for (Index output = 0; output < c.outputs; output += kLanes) {
-        copy_transposed(turned + output * picks.room + window, picks.room, c.outputs - output,
-                        y + band.start() + window * c.outputs + output, c.outputs, band.windows() - window);
+        Words square[kLanes];
+        SIMPLENN_UNROLL
+        for (Index i = 0; i < kLanes; i++)
+          square[i] = (Words)load(turned + (output + i) * picks.room + window, kLanes);
+        transpose(square);
+        for (Index i = 0; i < std::min(kLanes, band.windows() - window); i++) {
+          const Index place = band.start() + (window + i) * c.outputs + output;
+          put_sums((Floats)square[i], to, place, output, c.outputs - output);
+        }
       }
     }
   }

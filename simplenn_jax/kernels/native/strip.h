@@ -3,12 +3,12 @@
 
 #include "packing.h"
 
-// The inputs of a convolution; or, with their winners, the pooled cotangents that stand for twice the size.
+// The inputs of a convolution; or the cotangents with any winners, which stand for those before the pool.
 struct Images {
   const float* values;
   const int8_t* winners;
   Index height, width, channels;  // Before any pool.
-  Index padding;
+  Index padding, pool;
 };
 
 // The tiles of M x M results, and a place among them.
@@ -78,11 +78,13 @@ class Strip {
     if (row < 0 || row >= from.height) {
       std::fill_n(to, pixels * step, 0.0F);
     } else if (from.winners) {
-      const Index start = (grid_.image * from.height + row) / 2 * (from.width / 2) * from.channels + first_;
+      const Index shift = from.pool - 1;  // The pool is 1 or 2.
+      const Index length = (from.width >> shift) * from.channels;
+      const Index start = ((grid_.image * from.height + row) >> shift) * length + first_;
       for (Index column = 0; column < pixels; column++, to += step) {
-        const Unpooled pixel(from.values, from.winners, start + column / 2 * from.channels,
-                             column % 2 * 2 + row % 2);
-        copy(pixel, count, to, from.width / 2 * from.channels);
+        const Unpooled pixel(from.values, from.winners, start + (column >> shift) * from.channels,
+                             (column & shift) * 2 + (row & shift));
+        copy(pixel, count, to, (M >> shift) * length);
       }
     } else {
       const float* start =

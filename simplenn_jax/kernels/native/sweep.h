@@ -5,6 +5,7 @@
 #pragma once
 
 #include "packing.h"
+#include "windows.h"
 
 struct Sweep {
   Index images, rows, columns, channels;  // Of the result.
@@ -12,8 +13,7 @@ struct Sweep {
   Index stride, pool;
   Index tap_rows, tap_columns;
   Index image_step, row_step, column_step;  // Between the pixels of the result.
-  float* result;
-  Winners winners;
+  Outputs result;
 };
 
 struct Tile {
@@ -88,7 +88,7 @@ SIMPLENN_INLINE void add_patches(Floats (&sums)[kTileRows][V], const Planes& pla
   }
 }
 
-// Calls visit(row, vector, its place in the result, the channels that are left from there on).
+// Calls visit(row, vector, its place in the result, its channel, its lanes in use).
 template <int V, typename Visit>
 SIMPLENN_INLINE void for_vectors(const Tile& tile, Index first, Index channels, Visit visit) {
   SIMPLENN_UNROLL
@@ -96,7 +96,7 @@ SIMPLENN_INLINE void for_vectors(const Tile& tile, Index first, Index channels, 
     SIMPLENN_UNROLL
     for (int v = 0; v < V; v++) {
       const Index channel = first + v * kLanes;
-      visit(i, v, tile.places[i] + channel, v + 1 < V ? kLanes : channels - channel);
+      visit(i, v, tile.places[i] + channel, channel, v + 1 < V ? kLanes : channels - channel);
     }
   }
 }
@@ -104,27 +104,35 @@ SIMPLENN_INLINE void for_vectors(const Tile& tile, Index first, Index channels, 
 template <int V>
 __attribute__((noinline)) void sweep_panel(const Planes planes, const Sweep sweep, Index first,
                                            const uint32_t* panel) {
+  const Outputs to = sweep.result;
   Tile tile;
   for (Tiles tiles(planes, sweep); tiles.next(tile);) {
     Floats sums[kTileRows][V] = {};
     add_patches(sums, planes, sweep, tile, 0, 0, panel);
-    for_vectors<V>(tile, first, sweep.channels, [&](int i, int v, Index place, Index count) {
-      store(sweep.result + place, sums[i][v], count);
-    });
+    const auto for_sums = [&](auto put)
+                              SIMPLENN_INLINED { for_vectors<V>(tile, first, sweep.channels, put); };
+    if (takes_plain_sums(to)) {
+      for_sums([&](int i, int v, Index place, Index /*channel*/, Index count)
+                   SIMPLENN_INLINED { store(to.values + place, sums[i][v], count); });
+    } else {
+      for_sums([&](int i, int v, Index place, Index channel, Index count)
+                   SIMPLENN_INLINED { put_sums(sums[i][v], to, place, channel, count); });
+    }
   }
 }
 
 template <int V>
 __attribute__((noinline)) void sweep_pooled_panel(const Planes planes, const Sweep sweep, Index first,
                                                   const uint32_t* panel) {
-  const Winners winners = sweep.winners;
+  const Outputs to = sweep.result;
   Tile tile;
   Window windows[kTileRows][V] = {};
   for (Tiles tiles(planes, sweep); tiles.next(tile);) {
-    if (winners.given) {
-      for_vectors<V>(tile, first, sweep.channels, [&](int i, int v, Index place, Index count) {
-        windows[i][v] = {Floats{}, load_bytes(winners.given + place, count)};
-      });
+    if (to.given) {
+      for_vectors<V>(tile, first, sweep.channels,
+                     [&](int i, int v, Index place, Index /*channel*/, Index count) {
+                       windows[i][v] = Window::at(to, place, count);
+                     });
     }
     int32_t entry = 0;
     for (Index across = 0; across < sweep.pool; across++) {
@@ -133,14 +141,13 @@ __attribute__((noinline)) void sweep_pooled_panel(const Planes planes, const Swe
         add_patches(sums, planes, sweep, tile, down * sweep.stride, across * sweep.stride, panel);
         SIMPLENN_UNROLL
         for (int k = 0; k < kTileRows * V; k++)
-          windows[k / V][k % V].offer(sums[k / V][k % V], entry, winners.given != nullptr);
+          windows[k / V][k % V].offer(sums[k / V][k % V], entry, to.given != nullptr);
         entry++;
       }
     }
-    for_vectors<V>(tile, first, sweep.channels, [&](int i, int v, Index place, Index count) {
-      store(sweep.result + place, windows[i][v].value, count);
-      if (winners.found) store_bytes(winners.found + place, windows[i][v].winner, count);
-    });
+    for_vectors<V>(tile, first, sweep.channels,
+                   [&](int i, int v, Index place, Index channel, Index count)
+                       SIMPLENN_INLINED { windows[i][v].put(to, place, channel, count); });
   }
 }
 

@@ -70,25 +70,20 @@ SIMPLENN_INLINE void copy_transposed(const float* from, Index from_step, Index r
   }
 }
 
-// The largest entry of a vector of pooling windows so far, or the one that is given.
-struct Window {
-  Floats value;
-  Words winner;
-
-  SIMPLENN_INLINE void offer(Floats sum, int32_t entry, bool given) {
-    if (given) {
-      value = winner == entry ? sum : value;
-    } else if (entry == 0) {
-      value = sum;
-      winner = Words{};
-    } else {
-      // The first of equal entries wins. A NaN becomes the maximum, so that it is never hidden.
-      const Words wins = sum > value;
-      winner = wins ? Words{} + entry : winner;
-      value = (wins | (sum != sum)) ? sum : value;  // NOLINT(misc-redundant-expression)
-    }
+// Every lane gets all lanes, joined in pairs.
+template <typename Join>
+SIMPLENN_INLINE Floats over_lanes(Floats values, Join join) {
+  SIMPLENN_UNROLL
+  for (Index round = 1; round < kLanes; round *= 2) {
+    const auto words = (Words)values;
+    values = join((Floats)zipped(words, words, false), (Floats)zipped(words, words, true));
   }
-};
+  return values;
+}
+
+SIMPLENN_INLINE float lane_sum(Floats values) {
+  return over_lanes(values, [](Floats a, Floats b) SIMPLENN_INLINED { return a + b; })[0];
+}
 
 inline double spin(Index trips) {
   Floats sums[kTileRows][3] = {};

@@ -5,15 +5,20 @@
 
 #include "strip.h"
 #include "transforms.h"
+#include "windows.h"
 
 template <int M>
 constexpr Index kPoints = Index{M + 2} * (M + 2);
 
+template <int M>
+Index transformed_words(Index inputs, Index outputs) {
+  return kPoints<M> * (inputs / kDepth + 1) * ceiling(outputs, kLanes) * kLanes;
+}
+
 // A kernel (3, 3, inputs, outputs) as panels (points, inputs / kDepth, the panel's channels).
 template <int M>
-const uint32_t* transformed_kernel(const float* kernel, Index inputs, Index outputs) {
+void transform_kernel(const float* kernel, Index inputs, Index outputs, uint32_t* packed) {
   const Index depth = inputs / kDepth;
-  uint32_t* packed = scratch(Slot::kRight, kPoints<M> * (depth + 1) * ceiling(outputs, kLanes) * kLanes);
   for_panels(outputs, [&](Index first, Index vectors) {
     // A further row keeps the points in different sets of the cache.
     const Index width = vectors * kLanes, point = (depth + 1) * width;
@@ -31,7 +36,6 @@ const uint32_t* transformed_kernel(const float* kernel, Index inputs, Index outp
       }
     }
   });
-  return packed;
 }
 
 // The kernel of the input's gradient: its taps in reverse, and its inputs and outputs exchanged.
@@ -52,42 +56,43 @@ inline const float* reversed_kernel(const float* kernel, Index inputs, Index out
 
 // Where the tiles' outputs go.
 struct Results {
-  float* values;
-  Winners winners;
+  Outputs outputs;
   Index rows, columns, channels, pool;
 };
 
 // Pools and stores one vector of channels of a tile's outputs.
 template <int M>
-SIMPLENN_INLINE void store_tile(const Floats (&y)[M][M], const Results& to, const Grid<M>& grid,
+SIMPLENN_INLINE void store_tile(const Floats (&y)[M][M], const Results& results, const Grid<M>& grid,
                                 Index channel, Index count) {
-  const auto place = [&](Index row, Index column) SIMPLENN_INLINED {
-    return ((grid.image * to.rows + row) * to.columns + column) * to.channels + channel;
+  const Outputs& to = results.outputs;
+  // Calls put(row, column, place) for each of Side x Side results that is inside the image.
+  const auto for_places = [&]<int Side>(std::integral_constant<int, Side>, auto put) SIMPLENN_INLINED {
+    SIMPLENN_UNROLL
+    for (int k = 0; k < Side * Side; k++) {
+      const Index row = grid.row * Side + k / Side, column = grid.column * Side + k % Side;
+      if (row >= results.rows || column >= results.columns) continue;
+      const Index place =
+          ((grid.image * results.rows + row) * results.columns + column) * results.channels + channel;
+      foresee(to.values + place, Side * results.columns * results.channels);
+      put(k / Side, k % Side, place);
+    }
   };
-  if (to.pool == 1) {
-    SIMPLENN_UNROLL
-    for (int k = 0; k < M * M; k++) {
-      const Index row = grid.row * M + k / M, column = grid.column * M + k % M;
-      foresee(to.values + place(row, column), M * to.columns * to.channels);
-      if (row < to.rows && column < to.columns) store(to.values + place(row, column), y[k / M][k % M], count);
-    }
-    return;
-  }
-  SIMPLENN_UNROLL
-  for (int k = 0; k < M * M / 4; k++) {
-    const int i = k / (M / 2), j = k % (M / 2);
-    const Index row = grid.row * (M / 2) + i, column = grid.column * (M / 2) + j;
-    if (row >= to.rows || column >= to.columns) continue;
-    const Index at = place(row, column);
-    foresee(to.values + at, M / 2 * to.columns * to.channels);
-    Window window = {};
-    if (to.winners.given) window.winner = load_bytes(to.winners.given + at, count);
-    SIMPLENN_UNROLL
-    for (int entry = 0; entry < 4; entry++) {
-      window.offer(y[2 * i + entry % 2][2 * j + entry / 2], entry, to.winners.given != nullptr);
-    }
-    store(to.values + at, window.value, count);
-    if (to.winners.found) store_bytes(to.winners.found + at, window.winner, count);
+  if (results.pool == 2) {
+    for_places(std::integral_constant<int, M / 2>(), [&](int i, int j, Index place) SIMPLENN_INLINED {
+      Window window = Window::at(to, place, count);
+      SIMPLENN_UNROLL
+      for (int entry = 0; entry < 4; entry++) {
+        window.offer(y[2 * i + entry % 2][2 * j + entry / 2], entry, to.given != nullptr);
+      }
+      window.put(to, place, channel, count);
+    });
+  } else if (takes_plain_sums(to)) {
+    for_places(std::integral_constant<int, M>(),
+               [&](int i, int j, Index place) SIMPLENN_INLINED { store(to.values + place, y[i][j], count); });
+  } else {
+    for_places(std::integral_constant<int, M>(), [&](int i, int j, Index place) SIMPLENN_INLINED {
+      put_sums(y[i][j], to, place, channel, count);
+    });
   }
 }
 
@@ -107,6 +112,10 @@ __attribute__((noinline)) void multiply_points(const Points x, const uint32_t* p
       for (int i = 0; i < kTileRows; i++) rows[i] = x.words + (first + i) * x.tile + point * x.point;
       Floats sums[kTileRows][V] = {};
       for (Index j = 0; j < x.depth; j++) {
+        if (first == 0) {
+          SIMPLENN_UNROLL
+          for (int v = 0; v < V; v++) __builtin_prefetch(panel + ((j + 24) * V + v) * kLanes);
+        }
         add_outer_product(sums, panel + j * V * kLanes, [&](int i) SIMPLENN_INLINED { return rows[i][j]; });
       }
       SIMPLENN_UNROLL
@@ -145,9 +154,8 @@ __attribute__((noinline)) void transform_inputs(Strip<M, M + 2>& strip, const Po
 }
 
 template <int M>
-void convolve_tiles(Index images, const Images& from, const float* kernel, const Results& to) {
+void convolve_tiles(Index images, const Images& from, const uint32_t* packed, const Results& to) {
   constexpr Index kCachedWords = 1 << 17;
-  const uint32_t* packed = transformed_kernel<M>(kernel, from.channels, to.channels);
   const Index depth = from.channels / kDepth, point = ceiling(from.channels, kLanes) * kLanes / kDepth;
   // A few tiles stay in the innermost cache. But a large kernel is read from afar, and must serve more.
   const Index block = kPoints<M> * depth * to.channels > kCachedWords ? 32 : 8;
@@ -169,23 +177,23 @@ void convolve_tiles(Index images, const Images& from, const float* kernel, const
 }
 
 inline Images inputs_of(const Convolution& c, const float* x) {
-  return {x, nullptr, c.height, c.width, c.inputs, c.padding};
+  return {x, nullptr, c.height, c.width, c.inputs, c.padding, 1};
 }
 
 inline Images cotangents_of(const Convolution& c, const float* dy, const int8_t* winners, Index padding) {
-  return {dy, winners, c.rows * c.pool, c.columns * c.pool, c.outputs, padding};
+  return {dy, winners, c.rows * c.pool, c.columns * c.pool, c.outputs, padding, c.pool};
 }
 
 template <int M>
-void winograd_outputs(const Convolution& c, const float* x, const float* kernel, Winners winners, float* y) {
-  convolve_tiles<M>(c.images, inputs_of(c, x), kernel, {y, winners, c.rows, c.columns, c.outputs, c.pool});
+void winograd_outputs(const Convolution& c, const float* x, const uint32_t* packed, const Outputs& to) {
+  convolve_tiles<M>(c.images, inputs_of(c, x), packed, {to, c.rows, c.columns, c.outputs, c.pool});
 }
 
 template <int M>
-void winograd_input_gradient(const Convolution& c, const float* dy, const float* kernel,
+void winograd_input_gradient(const Convolution& c, const float* dy, const uint32_t* packed,
                              const int8_t* winners, float* dx) {
-  convolve_tiles<M>(c.images, cotangents_of(c, dy, winners, 2 - c.padding),
-                    reversed_kernel(kernel, c.inputs, c.outputs), {dx, {}, c.height, c.width, c.inputs, 1});
+  convolve_tiles<M>(c.images, cotangents_of(c, dy, winners, 2 - c.padding), packed,
+                    {{dx}, c.height, c.width, c.inputs, 1});
 }
 
 // The kernel's gradient sums over tiles, so kDepth of them share each word. An operand is (vectors of

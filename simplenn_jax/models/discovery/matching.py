@@ -11,15 +11,15 @@ import numpy as np
 from jax import Array, lax
 
 from simplenn_jax.base.trees import Shape
-from simplenn_jax.kernels.convolution import Geometry
 from simplenn_jax.kernels.relu import relu
 from simplenn_jax.kernels.sliding import MOST_ENTRIES, Window
+from simplenn_jax.kernels.windows import Geometry
 from simplenn_jax.models.discovery.axes import Labels, View, labelled, moved, present, views_of
 from simplenn_jax.models.discovery.graph import Node, Value, needed, per_unit, sole_readers
 from simplenn_jax.models.discovery.operations import Affine, Convolution, Operation, Product
 from simplenn_jax.models.discovery.substitutes import is_relu
 from simplenn_jax.models.discovery.tracing import Graph
-from simplenn_jax.models.protocol import Layout, Visit
+from simplenn_jax.models.protocol import Layout, Visit, is_watched
 
 Views = Mapping[Value, View]
 
@@ -33,7 +33,7 @@ class Use:
         input_shape: Of one instance, as the operation takes it.
         shape: The operation's output for one unit. Its last `features` axes are those of a bias.
         labels: Where those axes are in `y`.
-        rectified: Whether a ReLU that came before the pooling is now due after it.
+        rectified: Whether a ReLU follows the operation and its pooling.
     """
 
     operation: Operation
@@ -48,6 +48,17 @@ class Use:
     padding: tuple[tuple[int, int, int], ...] = ()
     rectified: bool = False
 
+    def _applied(self, visit: Visit, name: str, operation: Operation, weights: Any, x: Array) -> Array:
+        if (
+            not is_watched(visit, operation, weights)
+            and self.rectified
+            and isinstance(operation, Convolution)
+        ):
+            return operation.rectified(weights, x)
+        y = visit(name, operation, weights, x)
+        y = y + x if weights[0] is None else y
+        return relu(y) if self.rectified else y
+
     def run(self, visit: Visit, name: str, operation: Operation, x: Array, *given: Array) -> list[Array]:
         arrays, units = iter(given), len(x)
         weights = tuple(None if weight is None else next(arrays) for weight in self.weights)
@@ -55,8 +66,7 @@ class Use:
         if any(map(any, self.padding)):
             x = lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), *self.padding])
         x = x.reshape(-1, *self.input_shape)
-        y = visit(name, operation, weights, x)
-        y = y + x if self.weights[0] is None else relu(y) if self.rectified else y
+        y = self._applied(visit, name, operation, weights, x)
         axes = list(present(self.labels))
         axes += [axis for axis in range(len(self.shape)) if axis not in axes]
         return [
@@ -193,15 +203,16 @@ def _pooled(use: Use, node: Node) -> Use | None:
 
 
 def _extended(use: Use, readers: Mapping[Value, Node], views: Views, pools: bool) -> Use:
-    """`use` with what alone reads its output: a bias, and then a ReLU and a max-pool, which commute."""
+    """`use` with what alone reads its output: a bias, and then a ReLU and a max-pool in either order."""
     settled = use
     while node := readers.get(use.y):
         if pools and (pooled := _pooled(use, node)):
-            return pooled
-        if biased := _biased(use, node, views):
+            settled = use = pooled
+            pools, views = False, {}
+        elif biased := _biased(use, node, views):
             settled = use = biased
         elif is_relu(node):
-            use = dataclasses.replace(use, y=node.outputs[0], rectified=True)
+            settled = use = dataclasses.replace(use, y=node.outputs[0], rectified=True)
         elif node.outputs[0].size == use.y.size and (labels := moved(node, use.labels)) is not None:
             use = dataclasses.replace(use, y=node.outputs[0], labels=labels)
         else:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.trees import PyTree, Shape
-from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
+from simplenn_jax.kernels.convolution import convolve, prepared_kernel
 from simplenn_jax.kernels.linear import product, scaled_and_shifted, tall_product, transposed_once
+from simplenn_jax.kernels.relu import relu
 from simplenn_jax.kernels.sliding import Window, convolve_any, patches
-from simplenn_jax.kernels.windows import padding_and_phiZ, unpooled
+from simplenn_jax.kernels.windows import Geometry, padding_and_phiZ, unpooled
 from simplenn_jax.models.protocol import Layout, Linear, Role
 
 
@@ -94,6 +95,13 @@ class Convolution(_Matrix):
         bias, winners = None if bias is None else bias.ravel(), None if winners is None else merged(winners)
         y, winners = convolve(kernel, bias, merged(x), winners, self.geometry)
         return split(y), None if winners is None else split(winners)
+
+    def rectified(self, weights: PyTree, x: Array) -> Array:
+        """The ReLU of the output."""
+        if self.geometry is None:
+            return relu(self.linear(weights, x, None)[0])
+        fused = dataclasses.replace(self, geometry=self.geometry._replace(rectified=True))
+        return fused.linear(weights, x, None)[0]
 
     @property
     def kronecker_groups(self) -> int:

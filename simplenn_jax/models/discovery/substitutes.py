@@ -11,9 +11,10 @@ from jax import Array, lax
 
 from simplenn_jax.base.trees import Shape
 from simplenn_jax.kernels.linear import column_sums, repeated_rows
+from simplenn_jax.kernels.pooling import has_compiled_form, maxpooling
 from simplenn_jax.kernels.relu import relu
 from simplenn_jax.kernels.sliding import MOST_ENTRIES, Window, entries
-from simplenn_jax.kernels.windows import maxpooling, pick
+from simplenn_jax.kernels.windows import pick
 from simplenn_jax.models.discovery.graph import Node, rule_name
 
 Run = Callable[..., Array]
@@ -36,14 +37,17 @@ def _pooling(node: Node) -> Run | None:
     window = Window(*(tuple(params[f"window_{name}"]) for name in ("dimensions", "strides", "dilation")))
     if math.prod(window.sizes) > MOST_ENTRIES or set(params["base_dilation"]) != {1}:
         return None
-    size, first = max(window.sizes), len(window.sizes) - 3
-    square = window.tiles_the_input and window.sizes == (*[1] * first, size, size, 1)
+    size, stride = max(window.sizes), max(window.strides)
+    leading = [1] * (len(window.sizes) - 3)
+    square = window == ((*leading, size, size, 1), (*leading, stride, stride, 1), (1,) * len(window.sizes))
 
     def run(x: Array) -> Array:
         widths = [(0, 0, 0), *((int(low), int(high), 0) for low, high in params["padding"])]
         x = lax.pad(x, np.asarray(-np.inf if largest else 0, x.dtype), widths)
         if largest and square:
-            return maxpooling(x.reshape(-1, *x.shape[-3:]), size)
+            images = x.reshape(-1, *x.shape[-3:])
+            if stride == size or has_compiled_form(images, size):
+                return maxpooling(images, size, stride)
         views = entries(x, window)
         return pick(views, views[0].shape, None)[0] if largest else functools.reduce(lax.add, views)
 

@@ -16,7 +16,7 @@ from jax import Array
 
 from simplenn_jax.base.errors import InputError
 from simplenn_jax.base.trees import PyTree, Shape
-from simplenn_jax.models.protocol import Linear, Visit, just_apply
+from simplenn_jax.models.protocol import Linear, Visit, is_watched, just_apply
 
 LAYER_TYPES: dict[str, type["Layer"]] = {}
 _BUILT_IN: set[str] = set()
@@ -210,10 +210,9 @@ class Pass:
                 x = layer.apply(weights, x, self)
         return x
 
-    @property
-    def is_watched(self) -> bool:
-        """Whether `visit` does more than apply the layer."""
-        return self._visit is not just_apply
+    def watches(self, layer: WeightedLayer, weights: PyTree) -> bool:
+        """Whether somebody is to see the layer's linear part, which then cannot be fused with the rest."""
+        return is_watched(self._visit, layer, weights)
 
     def visit(self, layer: WeightedLayer, weights: PyTree, x: Array) -> Array:
         """The linear part of a weighted layer."""

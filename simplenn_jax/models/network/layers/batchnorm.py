@@ -7,15 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from simplenn_jax.base.errors import check_real, check_switch
 from simplenn_jax.base.trees import PyTree, Shape
 from simplenn_jax.kernels import normalisation
-from simplenn_jax.kernels.linear import (
-    scaled_and_shifted,
-    transposed_once,
-)
+from simplenn_jax.kernels.linear import scaled_and_shifted, transposed_once
+from simplenn_jax.kernels.normalisation import Statistics
 from simplenn_jax.models.network.layer import Identity, Layer, Pass, WeightedLayer
 from simplenn_jax.models.network.layers.activations import Gelu, Relu
 from simplenn_jax.models.protocol import Role
@@ -66,25 +64,24 @@ class BatchNorm(WeightedLayer, kind="batchnorm"):
     def apply(self, params: Normalisation, x: Array, run: Pass) -> Array:
         scale, bias, *running = params
         run.hold(running)
-        if run.group and not self.running:
-            rows = x.reshape(len(x) // run.group, -1, x.shape[-1])
-            # One kernel does it all, unless somebody is to see the linear part.
-            is_fused = normalisation.has_fused_form(x) and not run.is_watched and type(self) in _OURS
-            if is_fused:
-                kind = self._activation and self._activation.kind
-                y, (mean, variance) = normalisation.fused(rows, scale, bias, self.epsilon, kind)
-            else:
-                y, (mean, variance) = normalisation.normalised(rows, self.epsilon)
-            unbiased = variance * (rows.shape[1] / max(rows.shape[1] - 1, 1))
-            run.measure(running, [jnp.repeat(statistic, run.group, 0) for statistic in (mean, unbiased)])
-            if is_fused:
-                return y.reshape(x.shape)
-            normal = y.reshape(x.shape)
+        group = None if self.running else run.group
+        rows = x.reshape(len(x) // group if group else 1, -1, x.shape[-1])
+        fixed = None if group else Statistics(*(statistic[None] for statistic in running))
+        # One kernel does it all, unless somebody is to see the linear part.
+        if normalisation.has_fused_form(x) and type(self) in _OURS and not run.watches(self, (scale, bias)):
+            kind = self._activation and self._activation.kind
+            y, statistics = normalisation.fused(rows, scale, bias, self.epsilon, kind, fixed)
+            y = y.reshape(x.shape)
         else:
-            mean, variance = lax.stop_gradient(running)
-            factor = jnp.broadcast_to(lax.rsqrt(variance + self.epsilon), x.shape)
-            normal = (x - jnp.broadcast_to(mean, x.shape)) * factor
-        y = run.visit(self, (scale, bias), normal)
+            normal, statistics = normalisation.normalised(rows, self.epsilon, fixed)
+            y = self._scaled_and_activated(params, normal.reshape(x.shape), run)
+        if group:
+            unbiased = statistics.variances * (rows.shape[1] / max(rows.shape[1] - 1, 1))
+            run.measure(running, [jnp.repeat(each, group, 0) for each in (statistics.means, unbiased)])
+        return y
+
+    def _scaled_and_activated(self, params: Normalisation, normal: Array, run: Pass) -> Array:
+        y = run.visit(self, params[:2], normal)
         y = transposed_once(y if self.scale else y + normal)
         return self._activation.apply((), y, run) if self._activation else y
 

@@ -3,18 +3,20 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.errors import check_int, check_switch
-from simplenn_jax.kernels.convolution import Geometry, convolve, prepared_kernel
-from simplenn_jax.kernels.windows import MAX_WINDOW, padding_and_phiZ, unpooled, window_counts
+from simplenn_jax.kernels.convolution import convolve, prepared_kernel
+from simplenn_jax.kernels.relu import relu
+from simplenn_jax.kernels.windows import MAX_WINDOW, Geometry, padding_and_phiZ, unpooled, window_counts
 from simplenn_jax.models.network.layer import (
     Identity,
     Layer,
+    Pass,
     Shape,
     WeightedLayer,
     Weights,
@@ -23,6 +25,11 @@ from simplenn_jax.models.network.layer import (
 )
 from simplenn_jax.models.network.layers.activations import Relu
 from simplenn_jax.models.network.layers.pooling import MaxPool
+
+
+def _only_pools(layer: Layer) -> TypeGuard[MaxPool]:
+    """Whether it is a max-pool without overlap or padding."""
+    return type(layer) is MaxPool and layer.stride in (None, layer.size) and not layer.padding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,11 +84,17 @@ class Conv(WeightedLayer, kind="conv"):
         if type(self) is not Conv:
             return (self,)
         # Pooling commutes with the bias and with ReLU, so doing it first leaves them less to do.
-        between = tuple(following[:1]) if following and type(following[0]) is Relu else ()
-        pool = following[len(between)] if len(following) > len(between) else None
-        if type(pool) is MaxPool and pool.stride in (None, pool.size) and not pool.padding:
-            return (_FusedConv(**vars(self), pool=pool.size), *between, Identity())
-        return (_FusedConv(**vars(self)),)
+        taken: list[Layer] = []
+        pool, rectified = 1, False
+        for layer in following[:2]:
+            if type(layer) is Relu and not rectified:
+                rectified = True
+            elif _only_pools(layer) and pool == 1:
+                pool = layer.size
+            else:
+                break
+            taken.append(Identity())
+        return _FusedConv(**vars(self), pool=pool, rectified=rectified), *taken
 
     def kronecker_inputs(self, x: Array) -> Array:
         phi = padding_and_phiZ(x, self.size, self.stride, self.padding)
@@ -93,11 +106,12 @@ class Conv(WeightedLayer, kind="conv"):
 
 @dataclasses.dataclass(frozen=True)
 class _FusedConv(Conv):
-    """With the pooling that follows it, and a kernel that is transformed once per pass."""
+    """With the pooling and the ReLU that follow it, and a kernel that is transformed once per pass."""
 
     _is_site = True
 
     pool: int = 1
+    rectified: bool = False
 
     @property
     def geometry(self) -> Geometry:
@@ -110,3 +124,10 @@ class _FusedConv(Conv):
 
     def linear(self, weights: Weights, x: Array, winners: Array | None) -> tuple[Array, Array | None]:
         return convolve(*weights, x, winners, self.geometry)
+
+    def apply(self, params: Weights, x: Array, run: Pass) -> Array:
+        if not self.rectified:
+            return run.visit(self, params, x)
+        if run.watches(self, params):
+            return relu(run.visit(self, params, x))
+        return convolve(*params, x, None, self.geometry._replace(rectified=True))[0]

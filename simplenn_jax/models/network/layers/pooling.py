@@ -3,11 +3,11 @@
 import dataclasses
 import math
 
-import jax.numpy as jnp
 from jax import Array
 
 from simplenn_jax.base.errors import check_int
-from simplenn_jax.kernels.windows import MAX_WINDOW, maxpooling, pool_candidates, window_counts
+from simplenn_jax.kernels.pooling import padded_maxpooling
+from simplenn_jax.kernels.windows import MAX_WINDOW, pool_candidates, window_counts
 from simplenn_jax.models.network.layer import Layer, Pass, PyTree, Shape, image_shape
 
 
@@ -46,9 +46,7 @@ class MaxPool(_Pool, kind="maxpool"):
         return super().output_shape((rows + 2 * self.padding, columns + 2 * self.padding, channels))
 
     def apply(self, params: PyTree, x: Array, run: Pass) -> Array:
-        if self.padding:
-            x = jnp.pad(x, [(0, 0), *[(self.padding,) * 2] * 2, (0, 0)], constant_values=-jnp.inf)
-        return maxpooling(x, self.size, self.stride)
+        return padded_maxpooling(x, self.size, self.stride or self.size, self.padding)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,102 @@
+"""Packing the compiled convolutions' kernels once for a whole loop.
+
+Packed bits are no linear function of the weights, so no derivative could pass through them. They are
+therefore put in afterwards: a loop's body is traced with all its derivatives, and each convolution whose kernel
+comes from outside the loop is given the packed form as a further operand.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import JaxprEqn, Var
+from jax.interpreters import ad
+
+from simplenn_jax.kernels import compiled, direct
+
+# In the order of `Purpose` in native/kernels.h.
+_PURPOSES = (direct.largest, direct.outputs, direct.input_gradient)
+
+# The numbers of `Call` in native/convolution_handlers.h.
+Call = tuple[int, ...]
+
+
+def _call(equation: JaxprEqn) -> Call:
+    params, purpose = equation.params, _PURPOSES.index(equation.primitive)
+    images: Any = equation.outvars[0] if equation.primitive is direct.input_gradient else equation.invars[0]
+    kernel: Any = equation.invars[1]
+    size, _, _, outputs = kernel.aval.shape
+    geometry = size, params["stride"], params["padding"], params["pool"]
+    return params["instructions"], purpose, *images.aval.shape, outputs, *geometry
+
+
+@functools.lru_cache(maxsize=256)
+def _words(call: Call) -> int:
+    count = compiled.library().simplenn_packed_words  # pyright: ignore[reportOptionalMemberAccess]
+    count.restype = ctypes.c_int64
+    return count((ctypes.c_int64 * len(call))(*call))
+
+
+# Where the JAX forms stand in, nothing reads the packed kernel.
+_packed = compiled.handler(
+    "packed",
+    lambda kernel, call: [jnp.zeros(_words(call), np.uint32)],
+    lambda kernel, call: [kernel.update(shape=(_words(call),), dtype=np.dtype(np.uint32), weak_type=False)],
+)
+
+
+def _packed_jvp(primals: Sequence[Array], _: Any, call: Call) -> Any:
+    (words,) = _packed.bind(*primals, call=call)
+    return [words], [ad.Zero(jax.typeof(words).to_tangent_aval())]
+
+
+ad.primitive_jvps[_packed] = _packed_jvp
+ad.primitive_transposes[_packed] = lambda cotangents, kernel, call: [None]
+
+
+def _is_worth_keeping(equation: JaxprEqn) -> bool:
+    """Winograd's transformed kernel is larger than the plain one, and is made sooner than it is fetched."""
+    if equation.primitive not in _PURPOSES:
+        return False
+    kernel: Any = equation.invars[1]
+    return _words(_call(equation)) < kernel.aval.size
+
+
+def packed_bytes(equations: Sequence[JaxprEqn]) -> int:
+    """What `packed_once` would keep for these operations, if all their kernels came from outside."""
+    return sum(4 * _words(_call(equation)) for equation in filter(_is_worth_keeping, equations))
+
+
+def packed_once(body: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+    """`body`, for arguments like `example`. The kernels that it closes over are packed here and now."""
+    traced, shapes = jax.make_jaxpr(body, return_shape=True)(*example)
+    outside = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
+    places: dict[tuple[Var, Call], Var] = {}
+
+    def with_packed(equation: JaxprEqn) -> JaxprEqn:
+        if not _is_worth_keeping(equation):
+            return equation
+        kernel, call = equation.invars[1], _call(equation)
+        if not isinstance(kernel, Var) or kernel not in outside:
+            return equation
+        if (kernel, call) not in places:
+            with jax.named_scope("prepare_weights"):
+                (words,) = _packed.bind(outside[kernel], call=call)
+            places[kernel, call] = Var(jax.typeof(words))
+            outside[places[kernel, call]] = words
+        return equation.replace(invars=[*equation.invars, places[kernel, call]])
+
+    equations = list(map(with_packed, traced.jaxpr.eqns))
+    jaxpr = traced.jaxpr.replace(constvars=list(outside), eqns=equations)
+
+    def run(*arguments: Any) -> Any:
+        results = jax.core.eval_jaxpr(jaxpr, list(outside.values()), *jax.tree.leaves(arguments))
+        return jax.tree.structure(shapes).unflatten(results)
+
+    return run if places else body
