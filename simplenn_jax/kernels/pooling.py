@@ -34,7 +34,7 @@ def _plain_unpooled(dy: Array, winners: Array, **static: Any) -> Sequence[Array]
 
 
 def _pooled_like(x: Any, size: int, stride: int, padding: int, **_: Any) -> list[Any]:
-    rows, columns = windows.window_counts(*x.shape[1:3], size, stride, padding)
+    rows, columns = windows.window_counts(x.shape[1], x.shape[2], size, stride, padding)
     y = x.update(shape=(x.shape[0], rows, columns, x.shape[3]), weak_type=False)
     return [y, y.update(dtype=np.dtype(np.int8))]
 
@@ -79,7 +79,7 @@ def padded_maxpooling(images: Array, size: int, stride: int, padding: int) -> Ar
     """The padding, which is less than `size`, never wins."""
     static = {"size": size, "stride": stride, "padding": padding}
     if not has_compiled_form(images, size):
-        return _plain(images, **static)[0]
+        return _plain(images, None, **static)[0]
     with jax.named_scope("maxpooling"):
         instructions = compiled.instructions(images.dtype)
         return _pooled.bind(images, instructions=instructions, shapes=(images.shape,), **static)[0]

@@ -12,10 +12,11 @@ from jax import Array, lax
 from simplenn_jax.base.instances import Packing, length
 from simplenn_jax.base.trees import PyTree, Shape, by_path, count, dtype_of, replaced
 from simplenn_jax.models.discovery.graph import Node, Value, evaluate
-from simplenn_jax.models.discovery.matching import Use, with_uses, with_visit
+from simplenn_jax.models.discovery.matching import with_uses, with_visit
 from simplenn_jax.models.discovery.operations import Convolution, Operation
 from simplenn_jax.models.discovery.substitutes import substituted
 from simplenn_jax.models.discovery.tracing import Graph
+from simplenn_jax.models.discovery.use import Use
 from simplenn_jax.models.protocol import Predictor, Visit, fitting_chunk, just_apply
 
 # A running mean that starts from this value shows its momentum to full precision.

@@ -1,4 +1,4 @@
-"""Recognising the nodes where a weight enters linearly, with the bias, ReLU and pooling that follow."""
+"""Recognising the nodes where a weight enters linearly, with the operations around them that can be fused."""
 
 import dataclasses
 import functools
@@ -11,67 +11,18 @@ import numpy as np
 from jax import Array, lax
 
 from simplenn_jax.base.trees import Shape
-from simplenn_jax.kernels.relu import relu
 from simplenn_jax.kernels.sliding import MOST_ENTRIES, Window
 from simplenn_jax.kernels.windows import Geometry
 from simplenn_jax.models.discovery.axes import Labels, View, labelled, moved, present, views_of
 from simplenn_jax.models.discovery.graph import Node, Value, needed, per_unit, sole_readers
+from simplenn_jax.models.discovery.normalising import Normalising, with_normalisations
 from simplenn_jax.models.discovery.operations import Affine, Convolution, Operation, Product
 from simplenn_jax.models.discovery.substitutes import is_relu
 from simplenn_jax.models.discovery.tracing import Graph
-from simplenn_jax.models.protocol import Layout, Visit, is_watched
+from simplenn_jax.models.discovery.use import Use
+from simplenn_jax.models.protocol import Layout, Visit
 
 Views = Mapping[Value, View]
-
-
-@dataclasses.dataclass(frozen=True)
-class Use:
-    """An operation, and how its arrays, whose axes are in its own order, relate to the graph's.
-
-    Attributes:
-        order: The axes of `x` in the operation's order. `padding` is then added to them.
-        input_shape: Of one instance, as the operation takes it.
-        shape: The operation's output for one unit. Its last `features` axes are those of a bias.
-        labels: Where those axes are in `y`.
-        rectified: Whether a ReLU follows the operation and its pooling.
-    """
-
-    operation: Operation
-    weights: tuple[Value | None, Value | None]
-    x: Value
-    order: tuple[int, ...]
-    input_shape: Shape
-    shape: Shape
-    features: int
-    y: Value
-    labels: Labels
-    padding: tuple[tuple[int, int, int], ...] = ()
-    rectified: bool = False
-
-    def _applied(self, visit: Visit, name: str, operation: Operation, weights: Any, x: Array) -> Array:
-        if (
-            not is_watched(visit, operation, weights)
-            and self.rectified
-            and isinstance(operation, Convolution)
-        ):
-            return operation.rectified(weights, x)
-        y = visit(name, operation, weights, x)
-        y = y + x if weights[0] is None else y
-        return relu(y) if self.rectified else y
-
-    def run(self, visit: Visit, name: str, operation: Operation, x: Array, *given: Array) -> list[Array]:
-        arrays, units = iter(given), len(x)
-        weights = tuple(None if weight is None else next(arrays) for weight in self.weights)
-        x = x.transpose(0, *(axis + 1 for axis in self.order))
-        if any(map(any, self.padding)):
-            x = lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), *self.padding])
-        x = x.reshape(-1, *self.input_shape)
-        y = self._applied(visit, name, operation, weights, x)
-        axes = list(present(self.labels))
-        axes += [axis for axis in range(len(self.shape)) if axis not in axes]
-        return [
-            y.reshape(units, *self.shape).transpose(0, *(a + 1 for a in axes)).reshape(units, *self.y.shape)
-        ]
 
 
 def _labels(shape: Shape, order: Sequence[int]) -> Labels:
@@ -220,6 +171,13 @@ def _extended(use: Use, readers: Mapping[Value, Node], views: Views, pools: bool
     return settled
 
 
+def _after(normalising: Normalising, use: Use) -> Use:
+    """`use` with the normalisation that it alone reads, if it is a scale or a bias for the same channels."""
+    if isinstance(use.operation, Affine) and use.features == 1 and use.order == normalising.order:
+        return dataclasses.replace(use, x=normalising.x, normalising=normalising)
+    return use
+
+
 def _times(left: Value, right: Value, output: Value | None = None) -> Node:
     shape = jnp.broadcast_shapes(left.shape, right.shape)
     output = output or Value(shape, left.dtype, left.batched or right.batched)
@@ -255,11 +213,16 @@ def with_uses(graph: Graph, weights: Collection[Value], pools: bool) -> Graph:
     """The same function, with a node of kind "use" for each match. `pools` allows fused pooling."""
     views = views_of(graph.nodes, weights)
     nodes = _scales_last(graph.nodes, graph.results, views)
+    nodes = needed(with_normalisations(nodes, weights), graph.results)
     readers, uses = sole_readers(nodes, graph.results), {}
+    normalised = {node.outputs[0]: node.params["normalising"] for node in nodes if node.kind == "normalise"}
     for node in nodes:
-        if node.outputs[0] not in uses and (use := _matched(node, views, graph.unit)):
+        if use := _matched(node, views, graph.unit):
             use = _extended(use, readers, views if set(use.weights) <= {None, *weights} else {}, pools)
-            uses[use.y] = Node("use", (use.x, *filter(None, use.weights)), (use.y,), _unnamed, {"use": use})
+            if use.x in readers and use.x in normalised:
+                use = _after(normalised[use.x], use)
+            # A bias matches by itself too, but the product before it has then taken it already.
+            uses.setdefault(use.y, Node("use", use.inputs, (use.y,), _unnamed, {"use": use}))
     return graph._replace(nodes=needed([uses.get(node.outputs[0], node) for node in nodes], graph.results))
 
 
