@@ -62,6 +62,13 @@ def _registered(name: str) -> str:
     return target
 
 
+def _attribute(value: Any) -> Any:
+    """A static argument must be hashable, so a tuple stands for an array, and a named one for a struct."""
+    if not isinstance(value, tuple):
+        return value
+    return getattr(value, "_asdict", lambda: np.array(value))()
+
+
 def handler(
     name: str,
     reference: Callable[..., Sequence[Array]],
@@ -82,7 +89,7 @@ def handler(
         if context.module_context.lowering_parameters.for_export:
             return plain(context, *operands, **static)
         static.pop("shapes", None)
-        static = {key: np.array(value) if type(value) is tuple else value for key, value in static.items()}
+        static = {key: _attribute(value) for key, value in static.items()}
         aliases = {0: 0} if in_place else None
         return jax.ffi.ffi_lowering(_registered(name), operand_output_aliases=aliases)(
             context, *operands, **static

@@ -199,5 +199,5 @@ def prepared_kernel(kernel: Array, g: Geometry, shape: Shape) -> Array:
 
 
 def convolve(prepared: Array, bias: Array | None, x: Array, winners: Array | None, g: Geometry) -> Pooled:
-    """The outputs, and the winners of their pool. Given `winners`, it uses those. With a ReLU there are none."""
+    """The outputs, and the winners of their pool unless a ReLU follows. Given `winners`, it uses those."""
     return choose_form(g, x.shape[1:], x.dtype).apply(prepared, bias, x, winners, g)

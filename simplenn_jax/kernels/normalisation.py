@@ -108,8 +108,8 @@ def fused(
     fixed: Statistics | None = None,
 ) -> tuple[Array, Statistics]:
     """The outputs, and the statistics that it took: the `fixed` ones, or else those of the rows."""
-    scale = np.ones(rows.shape[2], rows.dtype) if scale is None else scale
-    bias = np.zeros(rows.shape[2], rows.dtype) if bias is None else bias
+    ones = np.ones(rows.shape[2], rows.dtype)
+    operands = rows, ones if scale is None else scale, 0 * ones if bias is None else bias
     static = {
         "instructions": compiled.instructions(rows.dtype),
         "epsilon": np.float32(epsilon),
@@ -117,8 +117,8 @@ def fused(
         "fixed": fixed is not None,
     }
     if fixed is not None:
-        return by_statistics.bind(rows, scale, bias, *lax.stop_gradient(fixed), **static)[0], fixed
-    y, *statistics = measuring.bind(rows, scale, bias, **static)
+        return by_statistics.bind(*operands, *lax.stop_gradient(fixed), **static)[0], fixed
+    y, *statistics = measuring.bind(*operands, **static)
     return y, Statistics(*statistics)
 
 

@@ -1,17 +1,16 @@
 """Packing the compiled convolutions' kernels once for a whole loop.
 
 Packed bits are no linear function of the weights, so no derivative could pass through them. They are
-therefore put in afterwards: a loop's body is traced with all its derivatives, and each convolution whose kernel
-comes from outside the loop is given the packed form as a further operand.
+therefore put in afterwards: a loop's body is traced with all its derivatives, and each convolution whose
+kernel comes from outside the loop is given the packed form as a further operand.
 """
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -68,15 +67,11 @@ def _is_worth_keeping(equation: JaxprEqn) -> bool:
     return _words(_call(equation)) < kernel.aval.size
 
 
-def packed_bytes(equations: Sequence[JaxprEqn]) -> int:
-    """What `packed_once` would keep for these operations, if all their kernels came from outside."""
-    return sum(4 * _words(_call(equation)) for equation in filter(_is_worth_keeping, equations))
-
-
-def packed_once(body: Callable[..., Any], *example: Any) -> Callable[..., Any]:
-    """`body`, for arguments like `example`. The kernels that it closes over are packed here and now."""
-    traced, shapes = jax.make_jaxpr(body, return_shape=True)(*example)
-    outside = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
+def packed_once(
+    equations: Sequence[JaxprEqn], constants: Mapping[Var, Any]
+) -> tuple[list[JaxprEqn], dict[Var, Any]]:
+    """A body's operations and constants, of which the kernels are packed here and now."""
+    outside = dict(constants)
     places: dict[tuple[Var, Call], Var] = {}
 
     def with_packed(equation: JaxprEqn) -> JaxprEqn:
@@ -92,11 +87,4 @@ def packed_once(body: Callable[..., Any], *example: Any) -> Callable[..., Any]:
             outside[places[kernel, call]] = words
         return equation.replace(invars=[*equation.invars, places[kernel, call]])
 
-    equations = list(map(with_packed, traced.jaxpr.eqns))
-    jaxpr = traced.jaxpr.replace(constvars=list(outside), eqns=equations)
-
-    def run(*arguments: Any) -> Any:
-        results = jax.core.eval_jaxpr(jaxpr, list(outside.values()), *jax.tree.leaves(arguments))
-        return jax.tree.structure(shapes).unflatten(results)
-
-    return run if places else body
+    return list(map(with_packed, equations)), outside

@@ -14,7 +14,7 @@ from jax import Array, lax
 from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.instances import with_floats_as
 from simplenn_jax.base.trees import PyTree, dtype_of
-from simplenn_jax.kernels.packing import packed_once
+from simplenn_jax.kernels.rewriting import rewritten
 from simplenn_jax.kernels.symmetric import add_gram
 from simplenn_jax.objective.augment import augmented
 from simplenn_jax.objective.examples import Examples, in_groups, rows_of
@@ -142,7 +142,7 @@ def over_chunks(
         numbers = jnp.arange(-(-len(data.ids) // size), dtype=jnp.int32)
         example = numbers[0]
         terms, tree = jax.tree.flatten(jax.eval_shape(one, example)[0], _is_gram)
-        body = packed_once(one, example) if len(numbers) > 1 else one
+        body = rewritten(one, example, repeats=len(numbers) > 1)
 
         def step(sums: list[Any], number: Array) -> tuple[list[Any], PyTree]:
             term, kept = body(number)

@@ -86,7 +86,7 @@ class _Program:
     def _flops(self, name: str) -> int:
         """cuBLAS and cuDNN are calls whose first result is the product's, and whose text has its form."""
         own = self.instructions[name]
-        if ours := re.search(r'custom_call_target="simplenn_(largest|outputs|\w+_gradient)"', own.rest):
+        if ours := re.search(r'custom_call_target="simplenn_(largest|outputs|block|\w+_gradient)"', own.rest):
             return self._compiled_flops(own, ours[1])
         call = re.search(r'custom_call_target="__(cublas\$|cudnn\$conv)(\w*)', own.rest)
         if own.opcode not in ("dot", "convolution") and not call:

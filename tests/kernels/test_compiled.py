@@ -174,12 +174,14 @@ def test_a_nan_is_never_pooled_away_and_only_bfloat16_rounds(name):
             assert np.isnan(snn.maxpooling(spoilt, 2)).all()
 
 
-@pytest.mark.skipif("avx512bf16" not in SETS, reason="only bfloat16 makes a packed kernel smaller")
+@needs_kernels
 def test_a_loop_packs_its_kernels_once_and_gets_the_same_bits(monkeypatch):
     layers = snn.Conv(16, 1), snn.Conv(32, 2, 2), snn.Relu(), snn.Dense(2)
     net, (x, y) = snn.Network((6, 6, 1), layers), stripes(6)
     params, x = snn.init_params(KEY, net), np.float32(x / 255)
-    objective = snn.Objective(net, bsize=2, devices=1, bfloat16=True)
+    objective = snn.Objective(net, bsize=2, devices=1, bfloat16="avx512bf16" in SETS)
+    if not objective.bfloat16:  # Only bfloat16 makes a packed kernel smaller.
+        monkeypatch.setattr(packing, "_is_worth_keeping", lambda each: each.primitive in packing._PURPOSES)
 
     def product_and_its_transpose():
         def both(v):

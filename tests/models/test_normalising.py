@@ -1,4 +1,4 @@
-"""A wrapped module's batch normalisation gets the compiled kernel, and whatever only resembles one does not."""
+"""A wrapped module's batch normalisation gets the compiled kernel, and what only resembles one does not."""
 
 import flax.linen as nn
 import jax

@@ -1,6 +1,7 @@
 // XLA's entry points. Each checks its shapes and the processor, and then calls one instruction set's kernel.
 #include <memory>
 
+#include "block_handler.h"
 #include "convolution_handlers.h"
 #include "layer_handlers.h"
 #include "matrix_handlers.h"
@@ -42,6 +43,17 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_kernel_gradient, kernel_gradient,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     simplenn_packed, packed,
     ffi::Ffi::Bind().Arg<Input>().Ret<Packed>().Attr<ffi::Span<const int64_t>>("call"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_block, block,
+                              five_inputs()
+                                  .Arg<Input>()
+                                  .Arg<Input>()
+                                  .Ret<Input>()
+                                  .Ret<Input>()
+                                  .Ret<Bytes>()
+                                  .Ret<Input>()
+                                  .Ret<Input>()
+                                  .Attrs<Slicing>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_attention, attention,
                               ffi::Ffi::Bind().Arg<Input>().Ret<Input>().Attr<int64_t>("instructions"));
