@@ -27,9 +27,9 @@ from simplenn_jax.training.logbook import Logbook, Snapshot
 
 # timer(program, *args) gives the program's result and its seconds.
 Timer = Callable[..., tuple[Any, float]]
-# Within an epoch, the host looks at the clock about this often, and less often later in a run. Each
-# call of a program maps its working memory anew, which can take 40 ms.
-_SEGMENT_SECONDS, _LONGEST_SEGMENT = 0.5, 2.0
+# Within an epoch, the host looks at the clock about this often, and less often later in a run or if steps are
+# slow. Each call of a program maps its working memory anew, which can take as long as half a step.
+_SEGMENT_SECONDS, _LONGEST_SEGMENT, _SEGMENT_STEPS = 0.5, 2.0, 8
 
 
 def run_timed(program: Callable[..., Any], *args: Any) -> tuple[Any, float]:
@@ -143,8 +143,8 @@ class Loop:
     def _next_steps(self, now: Snapshot, step_seconds: float) -> int:
         """Every process gets the same answer."""
         seconds, steps = self._left(now)
-        segment = min(max(_SEGMENT_SECONDS, now.logbook.seconds / 10), _LONGEST_SEGMENT)
-        count = max(1, int(min(min(segment, seconds / 2) / step_seconds, steps, 2**20)))
+        segment = max(_SEGMENT_SECONDS, now.logbook.seconds / 10, _SEGMENT_STEPS * step_seconds)
+        count = max(1, int(min(min(segment, _LONGEST_SEGMENT, seconds / 2) / step_seconds, steps, 2**20)))
         return -largest(-count)[0]
 
     def completed(self, params: PyTree) -> tuple[PyTree, float]:
