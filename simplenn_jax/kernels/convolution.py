@@ -28,8 +28,8 @@ from simplenn_jax.kernels.windows import (
 )
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
-# With more, XLA's Winograd wins, because it transforms the kernel once a pass and not once a chunk.
-_COMPILED_WINOGRAD_CHANNELS = range(8, 256)
+# As in native/convolution.h. With fewer, XLA's Winograd beats our direct method.
+_LEAST_WINOGRAD_CHANNELS = 8
 
 Pooled = tuple[Array, Array | None]
 
@@ -185,7 +185,7 @@ def choose_form(g: Geometry, shape: Shape, dtype: Any) -> Form:
     # Tiles and Winograd round each entry of a window differently, which can split an exact tie.
     # Any winner gives a valid derivative, but float64 is kept for exact agreement with simpleNN.
     has_tiles = dtype == jnp.float32 and g.pool <= 2
-    ours_is_faster = instructions != compiled.NONE and channels in _COMPILED_WINOGRAD_CHANNELS
+    ours_is_faster = instructions != compiled.NONE and channels >= _LEAST_WINOGRAD_CHANNELS
     if has_tiles and channels > 4 and (g.size, g.stride) == (3, 1) and not ours_is_faster:
         return FORMS["winograd_large" if g.padding == 1 and _suits_large_tiles(*shape) else "winograd"]
     if instructions != compiled.NONE:

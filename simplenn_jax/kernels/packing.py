@@ -64,7 +64,7 @@ def _is_worth_keeping(equation: JaxprEqn) -> bool:
     if equation.primitive not in _PURPOSES:
         return False
     kernel: Any = equation.invars[1]
-    return _words(_call(equation)) < kernel.aval.size
+    return 0 < _words(_call(equation)) < kernel.aval.size
 
 
 def packed_once(

@@ -94,6 +94,8 @@ def test_the_kernels_that_visit_only_the_winners(name, images, sides, inputs, ou
 @hypothesis.example(images=37, sides=(2, 2), channels=(18, 50), padding=1, pool=2)  # The small tile.
 @hypothesis.example(images=3, sides=(2, 91), channels=(10, 10), padding=1, pool=1)
 @hypothesis.example(images=11, sides=(7, 8), channels=(100, 130), padding=1, pool=2)  # A large kernel.
+@hypothesis.example(images=17, sides=(5, 6), channels=(262, 258), padding=1, pool=1)  # One in parts.
+@hypothesis.example(images=17, sides=(2, 2), channels=(522, 134), padding=1, pool=2)
 def test_winograds_method(name, images, sides, channels, padding, pool):
     check_convolution(name, images, sides, channels, 3, 1, padding, pool)
 

@@ -37,8 +37,7 @@ inline void run_slices(Index slices, Call call, const float* x, const float* ker
   const Convolution c = call.convolution();
   const Index inputs = c.images * c.height * c.width * c.inputs, outputs = n.groups * n.rows * n.channels;
   const Index statistics = n.is_fixed ? 0 : n.groups * n.channels;
-  uint32_t* packed = scratch(Slot::kRight, call.packed_words());
-  call.pack(kernel, packed);
+  const uint32_t* packed = call.packed(kernel);
   for (Index i = 0; i < slices; i++) {
     convolutions(call.instructions).outputs(c, x + i * inputs, packed, to.from(i * outputs));
     layers.normalise(n, y + i * outputs);

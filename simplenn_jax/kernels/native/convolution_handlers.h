@@ -50,6 +50,14 @@ struct Call {
   void pack(const float* kernel, uint32_t* words) const {
     convolutions(instructions).pack(convolution(), static_cast<Purpose>(purpose), kernel, words);
   }
+
+  // The kernel in the form that this call reads, which lasts until the next call.
+  [[nodiscard]] const uint32_t* packed(const float* kernel) const {
+    if (packed_words() == 0) return reinterpret_cast<const uint32_t*>(kernel);
+    uint32_t* words = scratch(Slot::kRight, packed_words());
+    pack(kernel, words);
+    return words;
+  }
 };
 
 // A bias and the winners may be empty.
@@ -81,11 +89,10 @@ template <typename Run>
 ffi::Error convolve_packed(const Geometry& g, Purpose purpose, const Shapes& shapes, const Input& kernel,
                            const std::optional<Packed>& given, Run run) {
   return convolve(g, purpose, shapes, [&](const Convolutions& kernels, const Call& call) {
-    if (given && !is(given->dimensions(), {call.packed_words()})) return refusal("the packed kernel's size");
+    if (given && (call.packed_words() == 0 || !is(given->dimensions(), {call.packed_words()})))
+      return refusal("the packed kernel's size");
     return with_memory([&] {
-      uint32_t* words = given ? given->typed_data() : scratch(Slot::kRight, call.packed_words());
-      if (!given) call.pack(kernel.typed_data(), words);
-      run(kernels, call.convolution(), words);
+      run(kernels, call.convolution(), given ? given->typed_data() : call.packed(kernel.typed_data()));
     });
   });
 }
@@ -148,7 +155,8 @@ inline ffi::Error packed(Input kernel, ffi::Result<Packed> words, Shape numbers)
   if (ffi::Error error = call.refusal(); error.failure()) return error;
   if (!is(kernel.dimensions(), {call.size, call.size, call.inputs, call.outputs}))
     return refusal("the kernel's shape");
-  if (!is(words->dimensions(), {call.packed_words()})) return refusal("the packed kernel's size");
+  if (call.packed_words() == 0 || !is(words->dimensions(), {call.packed_words()}))
+    return refusal("the packed kernel's size");
   return with_memory([&] { call.pack(kernel.typed_data(), words->typed_data()); });
 }
 

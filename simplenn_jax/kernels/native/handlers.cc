@@ -102,7 +102,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_solve, solve, two_matrices());
 
 extern "C" int simplenn_instructions() { return static_cast<int>(best_instructions()); }
 
-// The size of the kernel that is packed for a `Call`, or 0 if the call is refused.
+// The size of the kernel that is packed for a `Call`, or 0 if the call packs none or is refused.
 extern "C" int64_t simplenn_packed_words(const Call* call) {
   return call->refusal().success() ? call->packed_words() : 0;
 }

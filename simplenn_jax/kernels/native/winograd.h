@@ -1,58 +1,10 @@
-// A convolution with 3x3 filters and stride 1, by Winograd's method, with its pool and the two gradients.
+// A convolution with 3x3 filters and stride 1, by Winograd's method, with its pool and its input's gradient.
 //
 // A tile of M x M outputs has (M + 2)^2 points. At each point there is one matrix product over the channels.
 #pragma once
 
-#include "strip.h"
-#include "transforms.h"
 #include "windows.h"
-
-template <int M>
-constexpr Index kPoints = Index{M + 2} * (M + 2);
-
-template <int M>
-Index transformed_words(Index inputs, Index outputs) {
-  return kPoints<M> * (inputs / kDepth + 1) * ceiling(outputs, kLanes) * kLanes;
-}
-
-// A kernel (3, 3, inputs, outputs) as panels (points, inputs / kDepth, the panel's channels).
-template <int M>
-void transform_kernel(const float* kernel, Index inputs, Index outputs, uint32_t* packed) {
-  const Index depth = inputs / kDepth;
-  for_panels(outputs, [&](Index first, Index vectors) {
-    // A further row keeps the points in different sets of the cache.
-    const Index width = vectors * kLanes, point = (depth + 1) * width;
-    for (Index input = 0; input < inputs; input++) {
-      for (Index lane = 0; lane < width; lane += kLanes) {
-        const float* from = kernel + input * outputs + first + lane;
-        uint32_t* to = packed + first * kPoints<M> * (depth + 1) + input / kDepth * width + lane;
-        transform<FromTaps<M>, 3>(
-            [&](int i, int j) SIMPLENN_INLINED {
-              foresee(from + (3 * i + j) * inputs * outputs, 4 * outputs);
-              return load(from + (3 * i + j) * inputs * outputs, outputs - first - lane);
-            },
-            [&](int i, int j, Floats value)
-                SIMPLENN_INLINED { store_beside(to + (i * (M + 2) + j) * point, value, input % kDepth); });
-      }
-    }
-  });
-}
-
-// The kernel of the input's gradient: its taps in reverse, and its inputs and outputs exchanged.
-inline const float* reversed_kernel(const float* kernel, Index inputs, Index outputs) {
-  float* reversed = floats(Slot::kLeft, 9 * inputs * outputs);
-  for (Index tap = 0; tap < 9; tap++) {
-    for (Index input = 0; input < inputs; input += kLanes) {
-      for (Index output = 0; output < outputs; output += kLanes) {
-        for (Index i = 0; i < kLanes; i++)
-          foresee(kernel + (tap * inputs + input) * outputs + output, (kLanes + i) * outputs);
-        copy_transposed(kernel + (tap * inputs + input) * outputs + output, outputs, inputs - input,
-                        reversed + ((8 - tap) * outputs + output) * inputs + input, inputs, outputs - output);
-      }
-    }
-  }
-  return reversed;
-}
+#include "winograd_taps.h"
 
 // Where the tiles' outputs go.
 struct Results {
@@ -103,14 +55,22 @@ struct Points {
   Index depth, tiles;
 };
 
+// The products are (tiles, vectors, points + 1). They are added to those that are there, if it `adds`.
 template <int M, int V>
-__attribute__((noinline)) void multiply_points(const Points x, const uint32_t* panel, Floats* products) {
+__attribute__((noinline)) void multiply_points(const Points x, const uint32_t* panel, Floats* products,
+                                               bool adds) {
   for (Index point = 0; point < kPoints<M>; point++, panel += (x.depth + 1) * V * kLanes) {
     for (Index first = 0; first < x.tiles; first += kTileRows) {
       const uint32_t* rows[kTileRows];
-      SIMPLENN_UNROLL
-      for (int i = 0; i < kTileRows; i++) rows[i] = x.words + (first + i) * x.tile + point * x.point;
       Floats sums[kTileRows][V] = {};
+      SIMPLENN_UNROLL
+      for (int i = 0; i < kTileRows; i++) {
+        rows[i] = x.words + (first + i) * x.tile + point * x.point;
+        SIMPLENN_UNROLL
+        for (int v = 0; v < V; v++) {
+          if (adds) sums[i][v] = products[((first + i) * V + v) * (kPoints<M> + 1) + point];
+        }
+      }
       for (Index j = 0; j < x.depth; j++) {
         if (first == 0) {
           SIMPLENN_UNROLL
@@ -153,23 +113,62 @@ __attribute__((noinline)) void transform_inputs(Strip<M, M + 2>& strip, const Po
   }
 }
 
+// A transformed kernel is four times as large. One that would leave the caches is never made whole.
+inline bool is_transformed_in_parts(Index inputs, Index outputs) {
+  constexpr Index kLeastChannels = 256;
+  return inputs * outputs >= kLeastChannels * kLeastChannels;
+}
+
+// Like multiply_points, for the panel from output `first` on, which it transforms a few inputs at a time.
+template <int M, int V>
+void multiply_in_parts(const Points x, const Taps kernel, bool is_reversed, Index first, Floats* products) {
+  constexpr Index kPart = 128;
+  uint32_t* panel = scratch(Slot::kRight, transformed_words<M>(kPart * kDepth, V * kLanes));
+  for (Index done = 0; done < x.depth; done += kPart) {
+    const Index input = done * kDepth;
+    transform_panel<M>(is_reversed ? reversed(kernel.part(first, V * kLanes, input, kPart * kDepth))
+                                   : kernel.part(input, kPart * kDepth, first, V * kLanes),
+                       panel);
+    const Points part = {x.words + done, x.tile, x.point, std::min(kPart, x.depth - done), x.tiles};
+    multiply_points<M, V>(part, panel, products, done > 0);
+  }
+}
+
+// The tiles that are multiplied at once. A few stay in the innermost cache, but a large kernel must serve
+// more.
 template <int M>
-void convolve_tiles(Index images, const Images& from, const uint32_t* packed, const Results& to) {
-  constexpr Index kCachedWords = 1 << 17;
+Index tiles_at_once(Index tiles, Index inputs, Index outputs) {
+  constexpr Index kCachedWords = 1 << 17, kMost = 64;
+  if (!is_transformed_in_parts(inputs, outputs))
+    return kPoints<M> * inputs / kDepth * outputs > kCachedWords ? 32 : 8;
+  return ceiling(tiles, kTileRows * ceiling(tiles, kMost)) * kTileRows;
+}
+
+// `packed` is the plain kernel if that is transformed in parts.
+template <int M>
+void convolve_tiles(Index images, const Images& from, const uint32_t* packed, bool is_reversed,
+                    const Results& to) {
   const Index depth = from.channels / kDepth, point = ceiling(from.channels, kLanes) * kLanes / kDepth;
-  // A few tiles stay in the innermost cache. But a large kernel is read from afar, and must serve more.
-  const Index block = kPoints<M> * depth * to.channels > kCachedWords ? 32 : 8;
+  Grid<M> grid(images, to.rows * to.pool, to.columns * to.pool);
+  const Index block = tiles_at_once<M>(grid.size(), from.channels, to.channels);
+  const auto* plain = reinterpret_cast<const float*>(packed);
+  const Taps kernel =
+      is_reversed ? Taps{plain, to.channels, from.channels} : Taps{plain, from.channels, to.channels};
   Points x = {nullptr, kPoints<M> * point + 16, point, depth, 0};
   x.words = scratch(Slot::kLeft, block * x.tile);
   std::fill_n(x.words, block * x.tile, 0U);  // A last block's products run over rows that hold no tile.
   auto* products = reinterpret_cast<Floats*>(scratch(Slot::kSums, block * 3 * (kPoints<M> + 1) * kLanes));
-  Grid<M> grid(images, to.rows * to.pool, to.columns * to.pool);
   Strip<M, M + 2> strip(from, grid, 0, from.channels);
   for (Index left = grid.size(); left > 0; left -= block) {
     x.tiles = std::min(block, left);
     transform_inputs(strip, x);
     for_panels(to.channels, [&](Index first, auto vectors) {
-      multiply_points<M, decltype(vectors)::value>(x, packed + first * kPoints<M> * (depth + 1), products);
+      constexpr int V = decltype(vectors)::value;
+      if (is_transformed_in_parts(from.channels, to.channels)) {
+        multiply_in_parts<M, V>(x, kernel, is_reversed, first, products);
+      } else {
+        multiply_points<M, V>(x, packed + transformed_words<M>(from.channels, first), products, false);
+      }
       store_products(products, x.tiles, first, vectors, grid, to);
     });
     for (Index tile = 0; tile < x.tiles; tile++) grid.advance();
@@ -186,100 +185,12 @@ inline Images cotangents_of(const Convolution& c, const float* dy, const int8_t*
 
 template <int M>
 void winograd_outputs(const Convolution& c, const float* x, const uint32_t* packed, const Outputs& to) {
-  convolve_tiles<M>(c.images, inputs_of(c, x), packed, {to, c.rows, c.columns, c.outputs, c.pool});
+  convolve_tiles<M>(c.images, inputs_of(c, x), packed, false, {to, c.rows, c.columns, c.outputs, c.pool});
 }
 
 template <int M>
 void winograd_input_gradient(const Convolution& c, const float* dy, const uint32_t* packed,
                              const int8_t* winners, float* dx) {
-  convolve_tiles<M>(c.images, cotangents_of(c, dy, winners, 2 - c.padding), packed,
+  convolve_tiles<M>(c.images, cotangents_of(c, dy, winners, 2 - c.padding), packed, true,
                     {{dx}, c.height, c.width, c.inputs, 1});
-}
-
-// The kernel's gradient sums over tiles, so kDepth of them share each word. An operand is (vectors of
-// channels, points, groups of tiles, lanes).
-struct Operand {
-  uint32_t* words;
-  Index point, vector;  // The words from one to the next.
-};
-
-template <typename Map, int M, int Side>
-__attribute__((noinline)) void transform_block(Strip<M, Side>& strip, Index tiles, Index vectors,
-                                               const Operand to) {
-  for (Index tile = 0; tile < tiles; tile++) {
-    strip.take([&](auto get, Index channel) SIMPLENN_INLINED {
-      uint32_t* first = to.words + channel / kLanes * to.vector + tile / kDepth * kLanes;
-      transform<Map, Side>(get, [&](int i, int j, Floats value) SIMPLENN_INLINED {
-        store_beside(first + (i * (M + 2) + j) * to.point, value, tile % kDepth);
-      });
-    });
-  }
-  for (Index point = 0; tiles % kDepth != 0 && point < vectors * kPoints<M>; point++) {
-    store_beside(to.words + point * to.point + tiles / kDepth * kLanes, Floats{}, 1);
-  }
-}
-
-template <int M, int V>
-__attribute__((noinline)) void correlate_points(const Operand x, const Operand dy, Index groups, Index input,
-                                                Floats* products) {
-  const uint32_t* left = x.words + input / kLanes * x.vector + input % kLanes;
-  for (Index point = 0; point < kPoints<M>; point++) {
-    const uint32_t *words = left + point * x.point, *right = dy.words + point * dy.point;
-    Floats sums[kTileRows][V] = {};
-    for (Index group = 0; group < groups; group++, words += kLanes, right += kLanes) {
-      add_outer_product(sums, right, [&](int i) SIMPLENN_INLINED { return words[i]; }, dy.vector);
-    }
-    SIMPLENN_UNROLL
-    for (int i = 0; i < kTileRows; i++) {
-      SIMPLENN_UNROLL
-      for (int v = 0; v < V; v++) products[(i * V + v) * (kPoints<M> + 1) + point] = sums[i][v];
-    }
-  }
-}
-
-// For kTileRows inputs from `input` on, and a panel of outputs.
-template <int M>
-__attribute__((noinline)) void add_taps(const Floats* products, const Convolution c, Index input, Index first,
-                                        Index vectors, bool is_first, float* gradient) {
-  for (const Index end = std::min(input + kTileRows, c.inputs); input < end; input++) {
-    for (Index output = first; output < first + vectors * kLanes; output += kLanes) {
-      const Index count = c.outputs - output;
-      transform<ToTaps, M + 2>([&](int i, int j) SIMPLENN_INLINED { return products[i * (M + 2) + j]; },
-                               [&](int i, int j, Floats value) SIMPLENN_INLINED {
-                                 float* to = gradient + ((3 * i + j) * c.inputs + input) * c.outputs + output;
-                                 foresee(to, kTileRows * c.outputs);
-                                 store(to, is_first ? value : value + load(to, count), count);
-                               });
-      products += kPoints<M> + 1;
-    }
-  }
-}
-
-template <int M>
-void winograd_kernel_gradient(const Convolution& c, const float* x, const float* dy, const int8_t* winners,
-                              float* gradient) {
-  constexpr Index kMostGroups = M == 2 ? 64 : 48;
-  Grid<M> grid(c.images, c.rows * c.pool, c.columns * c.pool);
-  const Index size = grid.size(), groups = ceiling(size, kDepth * ceiling(size, kDepth * kMostGroups));
-  // An odd number of vectors keeps the points in different sets of the cache.
-  const Index point = (groups | 1) * kLanes, vector = kPoints<M> * point, vectors = ceiling(c.inputs, kLanes);
-  const Operand inputs = {scratch(Slot::kLeft, vectors * vector), point, vector};
-  const Operand cotangents = {scratch(Slot::kRight, 3 * vector), point, vector};
-  auto* products = reinterpret_cast<Floats*>(scratch(Slot::kSums, kTileRows * 3 * (kPoints<M> + 1) * kLanes));
-  for (Index done = 0; done < size; done += groups * kDepth) {
-    const Index tiles = std::min(groups * kDepth, size - done);
-    Strip<M, M + 2> pixels(inputs_of(c, x), grid, 0, c.inputs);
-    transform_block<FromPixels>(pixels, tiles, vectors, inputs);
-    for_panels(c.outputs, [&](Index first, auto width) {
-      constexpr int V = decltype(width)::value;
-      Strip<M, M> outputs(cotangents_of(c, dy, winners, 0), grid, first,
-                          std::min(V * kLanes, c.outputs - first));
-      transform_block<FromOutputs>(outputs, tiles, V, cotangents);
-      for (Index input = 0; input < c.inputs; input += kTileRows) {
-        correlate_points<M, V>(inputs, cotangents, ceiling(tiles, kDepth), input, products);
-        add_taps<M>(products, c, input, first, V, done == 0, gradient);
-      }
-    });
-    for (Index tile = 0; tile < tiles; tile++) grid.advance();
-  }
 }
