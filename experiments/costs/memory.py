@@ -33,10 +33,14 @@ SOLVERS = {
     "sgd": ["--solver", "sgd", "--epoch_max", 1, "--lr", 1e-4, "--bsize", 256],
     "adam": ["--solver", "adam", "--epoch_max", 1, "--bsize", 256],
 }
-# What the grid lacks: batch normalisation, and fast-newton's second stage.
+# What the grid lacks: batch normalisation, Kronecker factors, and fast-newton's second stage.
 OTHERS = {
     "Swift2, fast-newton": ("Swift2", (32, 32, 3), 1024, ["--solver", "fast-newton", "--horizon", 8]),
     "Swift3, fast-newton": ("Swift3", (32, 32, 3), 1024, ["--solver", "fast-newton", "--horizon", 8]),
+    **{
+        f"{net}, newton, kronecker": (net, NETWORKS[net], 1024, [*NEWTON, "--preconditioner", "kronecker"])
+        for net in ("CNN_4layers", "CNN_7layers")
+    },
     **{
         f"{net}, fast-newton, 28 epochs": (
             net,

@@ -25,7 +25,7 @@ class Footprint(NamedTuple):
         factors: One copy of the Kronecker factors.
         residuals: What a linearisation keeps for one instance.
         stored: What the stored Jacobian keeps for one instance.
-        largest: The largest array that one instance passes through.
+        passing: What one instance needs beside its residuals, while it passes through.
         operations: The size of the traced linearisation, which the compiler's memory follows.
         matrices: The weights with two axes or more, apart from those that our compiled kernels multiply.
         outputs: The model's outputs for one instance.
@@ -40,7 +40,7 @@ class Footprint(NamedTuple):
     factors: int
     residuals: int
     stored: int
-    largest: int
+    passing: int
     operations: int
     matrices: int
     outputs: int
@@ -91,8 +91,10 @@ def _footprint(model: Predictor, tree: Any, leaves: tuple[Any, ...], _: Backend)
     arrays = [var.aval for equation in operations for var in equation.outvars if hasattr(var.aval, "shape")]
     largest = max((a.size for a in arrays if a.size not in weights), default=1) * z.dtype.itemsize
     factors, stored, outside = _curvature(model, params, instance, z.size // n)
-    sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals) // n, stored, largest // n
     compiled = sum(each.primitive.name in ("compiled_outputs", "compiled_largest") for each in operations)
+    # XLA's forms hold two of their largest arrays at once, where a compiled kernel's result is a residual.
+    passing = (1 if compiled else 2) * largest // n
+    sizes = bytes_of(params), bytes_of(prepared), factors, bytes_of(residuals) // n, stored, passing
     matrices = max(sum(leaf.ndim > 1 for leaf in jax.tree.leaves(params)) - compiled, 0)
     trained = [by_path(params)[path] for path in anatomy(model, params, instance).roles]
     return Footprint(*sizes, len(operations), matrices, z.size // n, outside, n, count(trained), len(trained))

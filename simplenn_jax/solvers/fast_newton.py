@@ -235,7 +235,7 @@ class _WholeBatch(FastNewton, abstract=True):
     """With no noise left, each step is one of preconditioned CG on the Gauss-Newton system, made afresh."""
 
     def demand(self, model: Footprint, total: int) -> Demand:
-        return Demand(9, 12, curvature_bytes=4 * model.factors)
+        return Demand(9, 12, curvature_bytes=4 * model.factors, has_factors=True)
 
     def step(
         self, objective: Objective, state: FastNewtonState, data: Examples, key: Array

@@ -166,7 +166,7 @@ class NewtonCG(NewtonOptions, Solver):
         passes, kept, cost = forms.get(self.product or "", (8, model.residuals, 4 / 3))
         extra, cost = self.preconditioner is not None, cost * self.sample_size(total)
         longest = total + min(_USUAL_CG_STEPS, self.CGmax) * cost, total + self.CGmax * cost
-        return Demand(6, passes + 2 * extra, True, 4 * extra * model.factors, kept, longest)
+        return Demand(6, passes + 2 * extra, True, 4 * extra * model.factors, kept, longest, extra)
 
     def _subsample(self, total: int, key: Array, k: Array) -> Array:
         """Consecutive parts of a permutation; the last wraps around, and then a new one is drawn."""

@@ -45,6 +45,7 @@ class Demand(NamedTuple):
     curvature_bytes: int = 0  # Kept whatever the sample's size, as factors are.
     instance_bytes: int = 0  # Kept for each instance of the sample.
     longest_step: tuple[float, float] = (0, 0)  # Usually and at most, in gradients of one instance.
+    has_factors: bool = False  # Whether it decomposes Kronecker factors.
 
 
 class Solver(SolverOptions):

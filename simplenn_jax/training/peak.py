@@ -20,9 +20,11 @@ _PER_OPERATION = 0.025 * _MB
 _DOUBLING_OPERATIONS = 10_000
 # A compiled kernel is one operation, and the solver's loops over each array of weights then cost more.
 # `_RUNTIME` covers the first few.
-_PER_ARRAY, _FREE_ARRAYS = 1.3 * _MB, 8
+_PER_ARRAY, _FREE_ARRAYS = 0.9 * _MB, 8
 # How many times as much it is with XLA's newer emitters.
 _NEWER_EMITTERS = 5
+# Compiling the Kronecker factors' many small operations, and LAPACK for their eigenvectors.
+_FACTORS_PROGRAM = 110 * _MB
 # An accelerator's context and library workspaces.
 _DEVICE_RUNTIME = 512 * _MB
 # The backlog of one weight matrix in one chunk's gradient.
@@ -95,14 +97,16 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
 
     sample = -(-gathered // devices)
     size, small = min(chunk, -(-work.instances // devices) if demand.whole else sample), min(chunk, sample)
-    passing = model.residuals + 2 * model.largest
+    passing = model.residuals + model.passing
     working = max(size * passing, small * (passing + demand.instance_bytes))
     curvature = demand.curvature_bytes + demand.instance_bytes * small * -(-sample // small)
 
     per_pass = _PER_OPERATION * model.operations * (1 + model.operations / _DOUBLING_OPERATIONS)
     per_pass *= _NEWER_EMITTERS if emitters.newer_in_use() else 1
     per_pass = max(per_pass, _PER_ARRAY * (model.arrays - _FREE_ARRAYS))
-    runtime = _RUNTIME + work.other_bytes + per_pass * demand.passes if cpu else _DEVICE_RUNTIME
+    programs = per_pass * demand.passes + _FACTORS_PROGRAM * demand.has_factors
+    runtime = _RUNTIME + work.other_bytes + programs if cpu else _DEVICE_RUNTIME
+    # Kernels that are packed for a loop are smaller than `prepared`, and take the place of XLA's forms.
     state = here * (demand.copies * model.params + 3 * model.prepared) + (8 * model.params if cpu else 0)
     return Peak(int(runtime), data, here * working, here * curvature, state)
 
