@@ -220,7 +220,7 @@ class FastNewton(FastNewtonOptions, Solver):
         return min(self.batch_size, total)
 
     def demand(self, model: Footprint, total: int) -> Demand:
-        return Demand(9, 4)
+        return Demand(7, 4)
 
     def _sample(self, objective: Objective) -> int:
         """A pretrained network takes so few steps that a whole batch for the curvature would halve them."""
@@ -235,7 +235,7 @@ class _WholeBatch(FastNewton, abstract=True):
     """With no noise left, each step is one of preconditioned CG on the Gauss-Newton system, made afresh."""
 
     def demand(self, model: Footprint, total: int) -> Demand:
-        return Demand(9, 12, curvature_bytes=4 * model.factors, has_factors=True)
+        return Demand(11, 12, curvature_bytes=4 * model.factors, has_factors=True)
 
     def step(
         self, objective: Objective, state: FastNewtonState, data: Examples, key: Array

@@ -33,7 +33,7 @@ class SGD(SGDOptions, OptaxSolver):
         return optax.chain(optax.scale(-_rate(self, steps, per_epoch)), optax.trace(self.momentum))
 
     def demand(self, model: Footprint, total: int) -> Demand:
-        return Demand(copies=3)
+        return Demand(copies=2)
 
 
 @dataclasses.dataclass(frozen=True)

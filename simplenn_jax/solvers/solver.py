@@ -39,7 +39,7 @@ class Progress(NamedTuple):
 class Demand(NamedTuple):
     """What a solver asks of each device's memory. The defaults are Adam's."""
 
-    copies: int = 5  # Of the weights.
+    copies: int = 4  # Of the weights.
     passes: int = 3  # Forward, backward and tangent passes in its compiled programs.
     whole: bool = False  # Whether one of its sums is over all the data.
     curvature_bytes: int = 0  # Kept whatever the sample's size, as factors are.

@@ -30,33 +30,44 @@ class Afterwork(NamedTuple):
     twin: float = 0.0  # A further run, as a share of this one's steps.
 
 
-def with_timed_horizon(
-    loop: Loop, first: Snapshot, after: Afterwork, run: Callable[[Loop, Snapshot], Snapshot]
-) -> tuple[Loop, Snapshot]:
-    """A second loop, and the snapshot that it goes on from. The horizon of `loop` is the most to choose.
+class Reached(NamedTuple):
+    """How far a run has come, without its state."""
 
-    If the run ends meanwhile, it gives `loop` itself and the last snapshot.
+    steps: int
+    iteration: int
+    seconds: float
+    status: Status
+
+    @staticmethod
+    def by(now: Snapshot) -> "Reached":
+        return Reached(now.steps, now.iteration, now.logbook.seconds, now.status)
+
+
+def with_timed_horizon(loop: Loop, first: Reached, after: Afterwork, run: Callable[[Loop], Reached]) -> Loop:
+    """A second loop, which goes on from the last `run`. The horizon of `loop` is the most to choose.
+
+    If the run ends meanwhile, it gives `loop` itself.
     """
     limits, most = loop.config.limits, loop.config.solver.horizon
     budget = (1 - _MOST_ENDING) * (limits.time_max or math.inf)
     budget = max(budget, (limits.time_max or math.inf) - _ENDING)
     batch = loop.solver.sample_size(loop.data.total)
-    now, pace = first, (first.logbook.seconds - loop.seconds) / first.steps if first.steps else 0.0
+    now, pace = first, (first.seconds - loop.seconds) / first.steps if first.steps else 0.0
 
     def affordable() -> float:
         """The steps in all, at the latest pace. Half of the time goes to them, however much follows."""
-        steps = now.steps + (budget - now.logbook.seconds) / pace if pace > 0 else most
+        steps = now.steps + (budget - now.seconds) / pace if pace > 0 else most
         return max((steps - _PREDICTION * after.predictions / batch) / (1 + after.twin), steps / 2)
 
     for share in _SHARES:
         seconds = from_leader(lambda share=share: max(loop.seconds + share * (budget - loop.seconds), 1e-9))
         steps = from_leader(lambda share=share: int(share * min(affordable(), most)))
         steps = max(steps if limits.step_max is None else min(steps, limits.step_max), 0)
-        before, now = now, run(loop.with_flags(time_max=seconds, step_max=steps), now)
+        before, now = now, run(loop.with_flags(time_max=seconds, step_max=steps))
         if now.status not in (Status.TIME_LIMIT, Status.ITERATION_LIMIT):
-            return loop, now
+            return loop
         if now.steps > before.steps:
-            pace = (now.logbook.seconds - before.logbook.seconds) / (now.steps - before.steps)
+            pace = (now.seconds - before.seconds) / (now.steps - before.steps)
 
     per_epoch = math.ceil(loop.data.total / batch)
     if not now.iteration:  # An epoch's statistics are not yet in the time. They cost less than four steps.
@@ -68,4 +79,4 @@ def with_timed_horizon(
     )
     notice(f"{f'--horizon {horizon}':24} {horizon / per_epoch:.3g} epochs; {reason}")
     config = dataclasses.replace(loop.config.with_flags(horizon=horizon), times_horizon=False)
-    return dataclasses.replace(loop, config=config), now
+    return dataclasses.replace(loop, config=config)

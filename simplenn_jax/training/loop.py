@@ -87,25 +87,33 @@ class Loop:
         return Snapshot(state, self.unbegun().logbook.charged(seconds))
 
     def snapshots(
-        self, first: Snapshot, timer: Timer = run_timed, origin: float | None = None
+        self, now: Snapshot, timer: Timer = run_timed, origin: float | None = None
     ) -> Iterator[Snapshot]:
-        """`first`, and then one after every few steps. The last one's status says why the run ended.
+        """`now`, and then one after every few steps. The last one's status says why the run ended.
 
         With an `origin` of `waited_seconds`, the clock shows the whole wait since, and not only the steps.
+        It holds no snapshot but the latest, because a state has several copies of the weights.
         """
-        now, step_seconds = Snapshot(first.state, first.logbook), math.inf
+        now, step_seconds = Snapshot(now.state, now.logbook), math.inf
         while True:
             status = agreed_status(self._status(now))
             yield now._replace(status=status)
             if status != Status.RUNNING:
                 return
-            args = self._advance_args(now.state, now.iteration, self._next_steps(now, step_seconds))
-            (state, info), seconds = timer(self._program(advance, *args), *args)
-            spent = seconds if origin is None else waited_seconds() - origin - now.logbook.seconds
-            before, now = now, Snapshot(state, now.logbook.charged(spent))
-            step_seconds = seconds / (now.steps - before.steps)
-            if now.iteration > before.iteration and from_code(state.progress.status) != Status.DIVERGED:
-                now = self._recorded(now, info._asdict())
+            now, step_seconds = self._advanced(now, self._next_steps(now, step_seconds), timer, origin)
+
+    def _advanced(
+        self, before: Snapshot, steps: int, timer: Timer, origin: float | None
+    ) -> tuple[Snapshot, float]:
+        """The snapshot after at most so many steps, and the seconds that each of them took."""
+        args = self._advance_args(before.state, before.iteration, steps)
+        (state, info), seconds = timer(self._program(advance, *args), *args)
+        spent = seconds if origin is None else waited_seconds() - origin - before.logbook.seconds
+        now = Snapshot(state, before.logbook.charged(spent))
+        step_seconds = seconds / (now.steps - before.steps)
+        if now.iteration > before.iteration and from_code(state.progress.status) != Status.DIVERGED:
+            now = self._recorded(now, info._asdict())
+        return now, step_seconds
 
     def rehearse(self, first: Snapshot) -> None:
         """Make a record and drop it, so that no later one waits for its programs to be traced."""

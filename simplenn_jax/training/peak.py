@@ -107,7 +107,7 @@ def predict(model: Footprint, solver: Solver, work: Workload, chunk: int, device
     programs = per_pass * demand.passes + _FACTORS_PROGRAM * demand.has_factors
     runtime = _RUNTIME + work.other_bytes + programs if cpu else _DEVICE_RUNTIME
     # Kernels that are packed for a loop are smaller than `prepared`, and take the place of XLA's forms.
-    state = here * (demand.copies * model.params + 3 * model.prepared) + (8 * model.params if cpu else 0)
+    state = here * (demand.copies * model.params + 3 * model.prepared) + (4 * model.params if cpu else 0)
     return Peak(int(runtime), data, here * working, here * curvature, state)
 
 

@@ -239,6 +239,20 @@ def test_a_callback_can_stop_the_run():
     assert (fit.status, len(fit.history)) == ("stopped", 3)
 
 
+def test_a_run_holds_no_state_but_its_latest(float32):
+    x, y = np.ones((8, 37), np.float32), np.ones((8, 3), np.float32)
+    counts = []
+
+    def count(record):
+        buffers = [a.addressable_data(0) for a in jax.live_arrays() if a.shape == (37, 3)]
+        counts.append(len({buffer.unsafe_buffer_pointer() for buffer in buffers}))
+
+    objective = snn.Objective(lambda w, x: x @ w, devices=1)
+    snn.fit(objective, snn.FastNewton(), np.ones((37, 3), np.float32), x, y, key=KEY, steps=4, callback=count)
+    # The first weights, the latest ones, their average and the momentum.
+    assert counts == [4] * 4
+
+
 def test_a_time_limit_ends_a_run_inside_an_epoch():
     params, x, y = ridge(2000)
     loop = loop_for(snn.Objective(linear), snn.FastNewton(batch_size=8), (params, KEY), (x, y), time_max=5)

@@ -8,8 +8,7 @@ from simplenn_jax.base.errors import notice
 from simplenn_jax.base.waiting import waited_seconds
 from simplenn_jax.runs.stages.keeping import Keeper
 from simplenn_jax.solvers.status import Status
-from simplenn_jax.training.horizon import with_timed_horizon
-from simplenn_jax.training.logbook import Snapshot
+from simplenn_jax.training.horizon import Reached, with_timed_horizon
 from simplenn_jax.training.loop import Loop
 from simplenn_jax.training.verdict import Outcome, judged
 from simplenn_jax.training.watchers import follow
@@ -38,44 +37,49 @@ def _solved(keeper: Keeper) -> Outcome:
     return judged(loop, last)._replace(compile_seconds=compile_seconds() - began)
 
 
-def minimise(keeper: Keeper) -> Outcome:
-    if keeper.loop.config.transfer.exact_head:
-        return _solved(keeper)
-    loop, now, watchers = keeper.loop, keeper.latest, keeper.request.watchers
-    timer = keeper.interrupts.around(keeper.request.timer)
-
+def _trained(keeper: Keeper) -> Loop:
+    """The loop that has run. A state is large, so the keeper alone holds the latest snapshot."""
+    loop, timer = keeper.loop, keeper.interrupts.around(keeper.request.timer)
     began, origin = compile_seconds(), waited_seconds()
-    loop.compile(now.iteration)
-    for watcher in watchers:
-        watcher.compiled(loop, now, compile_seconds() - began)
-    is_fresh = now.state is None
-    now = loop.begun(timer) if is_fresh else now
+    loop.compile(keeper.latest.iteration)
+    for watcher in keeper.request.watchers:
+        watcher.compiled(loop, keeper.latest, compile_seconds() - began)
+    if is_fresh := keeper.latest.state is None:
+        keeper.latest = loop.begun(timer)
     if loop.config.counts_waiting:
-        loop.rehearse(now)
+        loop.rehearse(keeper.latest)
     if loop.config.counts_waiting and is_fresh:
         loop = _after_waiting(loop, waited_seconds() - origin)
         keeper.begin(loop)
-        now = now._replace(logbook=loop.unbegun().logbook)
-    clock_start = waited_seconds() - now.logbook.seconds if loop.config.counts_waiting else None
+        keeper.latest = keeper.latest._replace(logbook=loop.unbegun().logbook)
+    clock_start = waited_seconds() - keeper.latest.logbook.seconds if loop.config.counts_waiting else None
 
-    def run(limited: Loop, first: Snapshot) -> Snapshot:
-        return follow(
-            loop, limited.snapshots(first, timer, clock_start), [keeper, *watchers, keeper.interrupts]
-        )
+    def run(limited: Loop) -> Reached:
+        watchers = [keeper, *keeper.request.watchers, keeper.interrupts]
+        keeper.latest = follow(loop, limited.snapshots(keeper.latest, timer, clock_start), watchers)
+        return Reached.by(keeper.latest)
 
     if loop.config.times_horizon:
-        loop, now = with_timed_horizon(loop, now, keeper.problem.afterwork, run)
+        loop = with_timed_horizon(loop, Reached.by(keeper.latest), keeper.problem.afterwork, run)
         keeper.begin(loop)
     if not loop.config.times_horizon:
-        now = run(loop, now)
+        run(loop)
+    return loop
 
+
+def minimise(keeper: Keeper) -> Outcome:
+    if keeper.loop.config.transfer.exact_head:
+        return _solved(keeper)
+    began = compile_seconds()
+    loop = _trained(keeper)
+    now = keeper.latest
     if not now.status.failed:
         keeper.save_checkpoint(now)
     if now.status == Status.INTERRUPTED:
         raise KeyboardInterrupt
     # A record of part of an epoch stays out of the checkpoint: a longer run would not have it.
     last = keeper.latest = loop.closed(now)
-    for watcher in watchers:
+    for watcher in keeper.request.watchers:
         if last.record is not None:
             watcher.seen(loop, last)
         watcher.ended(loop, last)
