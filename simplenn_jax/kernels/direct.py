@@ -55,13 +55,13 @@ def _plain_largest(x: Array, kernel: Array, bias: Array, *_: Array, **static: An
 def _plain_outputs(x: Array, kernel: Array, bias: Array, winners: Array, *_: Array, **static: Any) -> Any:
     y = _sums(x, kernel, **static)
     if static["pool"] > 1:
-        y, _ = windows.pool(y, static["pool"], static["pool"], winners)
+        y = windows.pool(y, static["pool"], static["pool"], winners)[0]
     return [_unless_rectified(_with_bias(y, bias), winners)]
 
 
 def _plain_input_gradient(dy: Array, kernel: Array, winners: Array, *_: Array, **static: Any) -> Any:
     x = jnp.zeros(static["shapes"][0], dy.dtype)
-    return jax.vjp(lambda x: _plain_outputs(x, kernel, _NO_BIAS, winners, **static), x)[1]([dy])
+    return jax.vjp(lambda x: _plain_outputs(x, kernel, jnp.asarray(_NO_BIAS), winners, **static), x)[1]([dy])
 
 
 def _plain_kernel_gradient(x: Array, dy: Array, winners: Array, **static: Any) -> Any:

@@ -30,17 +30,17 @@ struct Call {
     return {images, height, width, inputs, count(height), count(width), outputs, size, stride, padding, pool};
   }
 
-  [[nodiscard]] ffi::Error refusal() const {
-    using simplenn::refusal;
-    if (!can_run(instructions)) return refusal("the processor lacks its instructions");
-    if (purpose < 0 || purpose > static_cast<int64_t>(Purpose::kInputGradient)) return refusal("the purpose");
-    if (stride < 1 || padding < 0 || pool < 1 || pool > kWidestPool) return refusal("the geometry");
+  // Why the call is refused, if it is.
+  [[nodiscard]] const char* fault() const {
+    if (!can_run(instructions)) return "the processor lacks its instructions";
+    if (purpose < 0 || purpose > static_cast<int64_t>(Purpose::kInputGradient)) return "the purpose";
+    if (stride < 1 || padding < 0 || pool < 1 || pool > kWidestPool) return "the geometry";
     const Convolution c = convolution();
     if (std::min({images, height, width, inputs, outputs, size, c.rows, c.columns}) < 1)
-      return refusal("an empty array");
+      return "an empty array";
     const int depth = convolutions(instructions).depth;
-    if (inputs % depth != 0 || outputs % depth != 0) return refusal("an odd number of channels");
-    return ffi::Error::Success();
+    if (inputs % depth != 0 || outputs % depth != 0) return "an odd number of channels";
+    return nullptr;
   }
 
   [[nodiscard]] Index packed_words() const {
@@ -73,7 +73,7 @@ ffi::Error convolve(const Geometry& g, Purpose purpose, const Shapes& shapes, Ru
   const auto number = static_cast<int64_t>(purpose);
   const Call call = {g.instructions, number,    x[0],     x[1],      x[2],  x[3],
                      kernel[3],      kernel[0], g.stride, g.padding, g.pool};
-  if (ffi::Error error = call.refusal(); error.failure()) return error;
+  if (const char* cause = call.fault()) return refusal(cause);
   const Convolution c = call.convolution();
   if (!is(kernel, {c.size, c.size, c.inputs, c.outputs})) return refusal("the kernel's shape");
   if (!is(bias, {0}) && !is(bias, {c.outputs})) return refusal("the bias's shape");
@@ -152,7 +152,7 @@ inline ffi::Error packed(Input kernel, ffi::Result<Packed> words, Shape numbers)
   Call call = {};
   if (numbers.size() * sizeof(int64_t) != sizeof(call)) return refusal("the description of the call");
   std::memcpy(&call, numbers.begin(), sizeof(call));
-  if (ffi::Error error = call.refusal(); error.failure()) return error;
+  if (const char* cause = call.fault()) return refusal(cause);
   if (!is(kernel.dimensions(), {call.size, call.size, call.inputs, call.outputs}))
     return refusal("the kernel's shape");
   if (call.packed_words() == 0 || !is(words->dimensions(), {call.packed_words()}))

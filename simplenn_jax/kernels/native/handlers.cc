@@ -104,7 +104,7 @@ extern "C" int simplenn_instructions() { return static_cast<int>(best_instructio
 
 // The size of the kernel that is packed for a `Call`, or 0 if the call packs none or is refused.
 extern "C" int64_t simplenn_packed_words(const Call* call) {
-  return call->refusal().success() ? call->packed_words() : 0;
+  return call->fault() ? 0 : call->packed_words();
 }
 
 extern "C" double simplenn_spin(int instructions, int64_t trips) {

@@ -134,8 +134,7 @@ void multiply_in_parts(const Points x, const Taps kernel, bool is_reversed, Inde
   }
 }
 
-// The tiles that are multiplied at once. A few stay in the innermost cache, but a large kernel must serve
-// more.
+// A few tiles stay in the innermost cache. But a large kernel is read from afar, and must serve more.
 template <int M>
 Index tiles_at_once(Index tiles, Index inputs, Index outputs) {
   constexpr Index kCachedWords = 1 << 17, kMost = 64;

@@ -173,7 +173,8 @@ def _matched(algebra: _Algebra, centred: Value, factor: Value, root: str) -> Nor
     # A layer normalisation of one sequence has this form too, but it would have to be transposed.
     if len(x.shape) < 4 and channels[0] != len(x.shape) - 1:
         return None
-    moments, (variance, epsilon) = _Moments(algebra, x, channels[0]), padded
+    variance, epsilon = padded
+    moments = _Moments(algebra, x, channels[0])
     if not (moments.is_along_the_channels(mean) and moments.is_along_the_channels(factor)):
         return None
     if not mean.batched and not variance.batched:
