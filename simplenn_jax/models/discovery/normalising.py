@@ -164,7 +164,7 @@ def _matched(algebra: _Algebra, centred: Value, factor: Value, root: str) -> Nor
     """`centred` is multiplied or divided by `factor`, which should be that `root` of the variance."""
     x, mean = algebra.operands(centred, "sub") or (None, centred)
     inner = algebra.operands(algebra.source(factor), root)
-    padded = inner and algebra.with_number(algebra.source(inner[0]), "add")
+    padded = algebra.with_number(algebra.source(inner[0]), "add") if inner else None
     if x is None or not padded or not x.batched or x.shape != centred.shape:
         return None
     channels = present(labelled(mean.shape))
