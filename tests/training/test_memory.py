@@ -55,7 +55,7 @@ def test_the_footprint_is_what_a_product_really_keeps(product, field):
 
 @pytest.mark.skipif(bool(why_missing()), reason="the figures are those of the compiled kernels")
 @pytest.mark.parametrize(
-    ("solver", "measured_mb"), [(snn.NewtonCG(512, CGmax=2), 2028), ("fast-newton", 755), ("adam", 555)]
+    ("solver", "measured_mb"), [(snn.NewtonCG(512, CGmax=2), 1734), ("fast-newton", 604), ("adam", 479)]
 )
 def test_thirty_convolutions_are_predicted_within_15_percent(solver, measured_mb):
     # `python -m experiments.costs.memory --deep` measures these peaks.
