@@ -10,6 +10,9 @@ from simplenn_jax.recipes.probe import mirrored_scores, swapped_pair
 from simplenn_jax.tasks import heads
 
 _SAMPLE, _SIDE = 1500, 16
+# Neighbours are often mutual, so their hits vary more than independent ones. With 2.5 standard deviations,
+# one sample of CIFAR-100 in twenty was refused.
+_DEVIATIONS = 3
 # The share of a target's variance that a linear model must explain, and how far a shift may move it.
 _LEAST_EXPLAINED, _MOST_MOVED = 0.2, 0.12
 
@@ -59,7 +62,7 @@ def _harm_to_neighbours(images: np.ndarray, labels: np.ndarray) -> str | None:
         right.append(labels[similarity.argmax(1)] == labels)
         nearness.append(similarity.max(1))
     lost, gained = int((right[0] & ~right[1]).sum()), int((right[1] & ~right[0]).sum())
-    if lost - gained > max(2.5 * math.sqrt(lost + gained), 0.05 * right[0].sum()):
+    if lost - gained > max(_DEVIATIONS * math.sqrt(lost + gained), 0.05 * right[0].sum()):
         shares = f"{right[0].mean():.0%} to {right[1].mean():.0%}"
         return f"mirroring lowers the nearest neighbour's accuracy from {shares}"
     farther = float(np.sign(nearness[0] - nearness[1]).mean())
