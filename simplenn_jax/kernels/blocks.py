@@ -10,17 +10,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal, Var
+from jax.extend.core import JaxprEqn, Var
 
 from simplenn_jax.base.trees import Shape
 from simplenn_jax.kernels import compiled, direct, normalisation, windows
 
 # A slice has at least so many outputs, and so many for each weight, because every slice reads all weights.
 _LEAST_OUTPUTS, _OUTPUTS_PER_WEIGHT = 2**16, 4
-_EMPTY = np.zeros(0, np.float32)
 
 
 class _Geometry(NamedTuple):
@@ -46,7 +44,7 @@ def _apart(
     sides = windows.Geometry(len(kernel), geometry.stride, geometry.padding, geometry.pool).output(x)
     pooled = len(x), *sides, kernel.shape[3]
     z, winners = direct.largest.bind(x, kernel, bias, **geometry._asdict(), shapes=(pooled, won))
-    z, nothing = z.reshape(rows), jnp.asarray(_EMPTY)
+    z, nothing = z.reshape(rows), compiled.absent()
     if normalising.fixed:
         (y,) = normalisation.by_statistics.bind(z, scale, shift, *fixed, **normalising._asdict())
         statistics = nothing, nothing
@@ -60,7 +58,7 @@ def _results(x: Any, *_: Any, shapes: Sequence[Shape], **static: Any) -> list[An
     return [y, z, winners.update(dtype=np.dtype(np.int8)), *statistics]
 
 
-# (x, kernel, bias, scale, shift, fixed means and variances) -> (y, z, winners, measured means and variances)
+# (x, kernel, bias, scale, shift, any fixed statistics) -> (y, z, winners, measured means and variances)
 block = compiled.handler("block", _apart, _results)
 
 
@@ -76,7 +74,7 @@ def _slices(convolution: Any, norm: Any) -> int:
 
 
 def _no_result(dtype: Any = np.float32) -> Var:
-    return Var(jax.typeof(_EMPTY.astype(dtype)))
+    return Var(jax.typeof(np.zeros(0, dtype)))
 
 
 class _Program:
@@ -127,14 +125,13 @@ class _Program:
         if (slices := _slices(convolution, norm)) == 1:
             return
 
-        fixed = norm.invars[3:] or [Literal(_EMPTY, jax.typeof(_EMPTY))] * 2
         measured = norm.outvars[1:] or [_no_result(), _no_result()]
         results = [norm.outvars[0], z if later else _no_result(), winners, *measured]
         for gone in (place, *reshapes):
             self.equations[gone] = None
         self.equations[after] = convolution.replace(
             primitive=block,
-            invars=[*convolution.invars[:3], *norm.invars[1:3], *fixed],
+            invars=[*convolution.invars[:3], *norm.invars[1:]],
             outvars=results,
             params={
                 "geometry": _Geometry(*(convolution.params[name] for name in _Geometry._fields)),

@@ -55,6 +55,14 @@ def instructions(dtype: Any) -> int:
     return best_instructions() if backend.kernels == "auto" else INSTRUCTION_SETS.index(backend.kernels)
 
 
+def absent(dtype: Any = np.float32) -> Array:
+    """An empty array, for an operand that is not there.
+
+    It is made in the trace. A constant would be passed into `shard_map`, where it crashes jaxlib 0.11.
+    """
+    return jnp.zeros(0, dtype)
+
+
 @functools.cache
 def _registered(name: str) -> str:
     target = f"simplenn_{name}"

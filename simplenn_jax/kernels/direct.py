@@ -23,7 +23,6 @@ from simplenn_jax.kernels import compiled, windows
 
 # As in native/kernels.h.
 WIDEST_POOL, _RECTIFIED = 11, -1
-_NO_BIAS, _NO_WINNERS = np.zeros(0, np.float32), np.zeros(0, np.int8)
 
 Static = dict[str, Any]
 
@@ -49,7 +48,7 @@ def _plain_largest(x: Array, kernel: Array, bias: Array, *_: Array, **static: An
     if static["rectified"]:
         winners = jnp.where(y <= 0, _RECTIFIED, winners)
     is_kept = static["shapes"][1] == y.shape
-    return [_unless_rectified(y, winners), winners if is_kept else jnp.asarray(_NO_WINNERS)]
+    return [_unless_rectified(y, winners), winners if is_kept else compiled.absent(np.int8)]
 
 
 def _plain_outputs(x: Array, kernel: Array, bias: Array, winners: Array, *_: Array, **static: Any) -> Any:
@@ -61,7 +60,7 @@ def _plain_outputs(x: Array, kernel: Array, bias: Array, winners: Array, *_: Arr
 
 def _plain_input_gradient(dy: Array, kernel: Array, winners: Array, *_: Array, **static: Any) -> Any:
     x = jnp.zeros(static["shapes"][0], dy.dtype)
-    return jax.vjp(lambda x: _plain_outputs(x, kernel, jnp.asarray(_NO_BIAS), winners, **static), x)[1]([dy])
+    return jax.vjp(lambda x: _plain_outputs(x, kernel, compiled.absent(), winners, **static), x)[1]([dy])
 
 
 def _plain_kernel_gradient(x: Array, dy: Array, winners: Array, **static: Any) -> Any:
@@ -104,10 +103,10 @@ def _sum(terms: list[Array], like: Array) -> Any:
 
 def _tangent(y: Array, primals: Sequence[Any], tangents: Sequence[Any], winners: Any, static: Static) -> Any:
     (x, kernel), (dx, dkernel, dbias) = primals[:2], tangents[:3]
-    dbias = dbias if _moves(dbias) else _NO_BIAS
+    dbias = dbias if _moves(dbias) else compiled.absent()
     terms = []
     if _moves(dx):
-        terms += outputs.bind(dx, kernel, _NO_BIAS, winners, **_shaped(static, y))
+        terms += outputs.bind(dx, kernel, compiled.absent(), winners, **_shaped(static, y))
     if _moves(dkernel):
         terms += outputs.bind(x, dkernel, dbias, winners, **_shaped(static, y))
     elif dbias.size:
@@ -119,7 +118,7 @@ def _largest_jvp(primals: Sequence[Array], tangents: Sequence[Any], **static: An
     shape, kept = static["shapes"]
     y, winners = largest.bind(*primals, **static | {"shapes": (shape, shape)})
     change = _tangent(y, primals, tangents, winners, static)
-    winners = winners if kept == shape else jnp.asarray(_NO_WINNERS)
+    winners = winners if kept == shape else compiled.absent(np.int8)
     return [y, winners], [change, _sum([], winners)]
 
 
@@ -141,7 +140,9 @@ def _kernel_gradient_jvp(primals: Sequence[Array], tangents: Sequence[Any], **st
     by_dy = _kernel_gradient.bind(x, tangents[1], winners, **static) if _moves(tangents[1]) else []
     terms = by_dy[:1]
     if _moves(tangents[0]):
-        terms.append(_kernel_gradient.bind(tangents[0], dy, winners, **_shaped(static, dkernel, _NO_BIAS))[0])
+        terms.append(
+            _kernel_gradient.bind(tangents[0], dy, winners, **_shaped(static, dkernel, compiled.absent()))[0]
+        )
     return [dkernel, dbias], [_sum(terms, dkernel), _sum(by_dy[1:], dbias)]
 
 
@@ -169,8 +170,10 @@ def _outputs_transpose(cotangents: Sequence[Any], *operands: Any, **static: Any)
 def _input_gradient_transpose(cotangents: Sequence[Any], *operands: Any, **static: Any) -> list[Any]:
     (dy, kernel, winners), x = operands[:3], ad.instantiate_zeros(cotangents[0])
     if ad.is_undefined_primal(dy):
-        return _for_unknowns(operands, *outputs.bind(x, kernel, _NO_BIAS, winners, **_shaped(static, dy)))
-    dkernel, _ = _kernel_gradient.bind(x, dy, winners, **_shaped(static, kernel, _NO_BIAS))
+        return _for_unknowns(
+            operands, *outputs.bind(x, kernel, compiled.absent(), winners, **_shaped(static, dy))
+        )
+    dkernel, _ = _kernel_gradient.bind(x, dy, winners, **_shaped(static, kernel, compiled.absent()))
     return _for_unknowns(operands, None, dkernel)
 
 
@@ -209,11 +212,11 @@ def convolution(
         "pool": g.pool,
         "rectified": g.rectified,
     }
-    operands = x, kernel, _NO_BIAS if bias is None else bias
+    operands = x, kernel, compiled.absent() if bias is None else bias
     if g.rectified:
-        return largest.bind(*operands, **static, shapes=(shape, _NO_WINNERS.shape))[0], None
+        return largest.bind(*operands, **static, shapes=(shape, (0,)))[0], None
     if g.pool > 1 and winners is None:
         y, found = largest.bind(*operands, **static, shapes=(shape, shape))
         return y, found
-    given = _NO_WINNERS if winners is None else winners.reshape(shape)
+    given = compiled.absent(np.int8) if winners is None else winners.reshape(shape)
     return outputs.bind(*operands, given, **static, shapes=(shape,))[0], winners

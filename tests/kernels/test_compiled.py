@@ -14,6 +14,7 @@ import simplenn_jax as snn
 from simplenn_jax.base.backend import Backend, tracing_for
 from simplenn_jax.base.compiling import call
 from simplenn_jax.kernels import compiled, direct, packing
+from simplenn_jax.kernels.linear import equations
 from simplenn_jax.kernels.windows import Geometry
 from simplenn_jax.store import files
 from tests.cases import KEY, TINY, error, stripes, write_tiny_files
@@ -161,6 +162,19 @@ def test_every_transformation_composes_and_an_export_takes_the_plain_form():
     assert "simplenn_largest" in jax.jit(loss).lower(params, x).as_text()
     exported = jax.export.export(jax.jit(jax.grad(loss)))(params, x)
     assert error(exported.call(params, x), jax.grad(loss)(params, x)) < 1e-4
+
+
+@needs_kernels
+def test_no_empty_constant_enters_the_loop_over_chunks():
+    # One would crash the compiler of jaxlib 0.11.
+    net = snn.preset("Swift4", (32, 32, 3))
+    params, x = snn.init_params(KEY, net), np.ones((32, 32, 32, 3), np.float32)
+    objective = snn.Objective(net, group=16, bsize=32, devices=1)
+    y = np.arange(32) % 10
+    traced = jax.make_jaxpr(lambda p: snn.value_and_grad(objective, p, x, y, key=KEY))(params)
+    loops = [each for each in equations(traced.jaxpr) if each.primitive.name == "shard_map"]
+    assert "compiled_block" in str(traced)
+    assert min(operand.aval.size for loop in loops for operand in loop.invars) > 0
 
 
 @each_set

@@ -47,10 +47,10 @@ inline void run_slices(Index slices, Call call, const float* x, const float* ker
   }
 }
 
-// z is the convolution's output. If it is empty, it is not kept. One of the two pairs of statistics is empty.
-inline ffi::Error block(Input x, Input kernel, Input bias, Input scale, Input shift, Input fixed_means,
-                        Input fixed_variances, Result y, Result z, ffi::Result<Bytes> winners, Result means,
-                        Result variances, Slicing how) {
+// z is the convolution's output. If it is empty, it is not kept. Fixed statistics are not measured.
+inline ffi::Error block(Input x, Input kernel, Input bias, Input scale, Input shift,
+                        std::optional<Input> fixed_means, std::optional<Input> fixed_variances, Result y,
+                        Result z, ffi::Result<Bytes> winners, Result means, Result variances, Slicing how) {
   const Geometry& g = how.geometry;
   const Shape images = x.dimensions(), taps = kernel.dimensions();
   if (images.size() != 4 || taps.size() != 4) return refusal("an array's rank");
@@ -59,10 +59,10 @@ inline ffi::Error block(Input x, Input kernel, Input bias, Input scale, Input sh
   const std::array<int64_t, 4> pooled = {images[0], side(images[1]), side(images[2]), taps[3]};
   const Shapes shapes = {images, taps, bias.dimensions(), Shape(pooled.data(), 4), winners->dimensions()};
 
-  const bool is_fixed = how.normalising.fixed;
+  if (how.normalising.fixed != fixed_variances.has_value()) return refusal("the fixed statistics");
   const Input sums = z->element_count() > 0 ? *z : *y;
-  const Normalised arrays = {sums, scale, shift, is_fixed ? fixed_means : *means,
-                             is_fixed ? fixed_variances : *variances};
+  const Normalised arrays = {sums, scale, shift, fixed_means.value_or(*means),
+                             fixed_variances.value_or(*variances)};
   const Outputs to = {sums.typed_data(), unless_empty(bias), nullptr, unless_empty(*winners), false};
   return convolve(g, Purpose::kLargest, shapes, [&](const Convolutions&, const Call& call) {
     bool fits = true;

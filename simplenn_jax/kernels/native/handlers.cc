@@ -46,8 +46,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(simplenn_block, block,
                               five_inputs()
-                                  .Arg<Input>()
-                                  .Arg<Input>()
+                                  .OptionalArg<Input>()
+                                  .OptionalArg<Input>()
                                   .Ret<Input>()
                                   .Ret<Input>()
                                   .Ret<Bytes>()
