@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from simplenn_jax.base.backend import multiplying
 from simplenn_jax.base.instances import with_floats_as
-from simplenn_jax.base.trees import PyTree, dtype_of
+from simplenn_jax.base.trees import PyTree, Shape, dtype_of
 from simplenn_jax.kernels.rewriting import rewritten
 from simplenn_jax.kernels.symmetric import add_gram
 from simplenn_jax.objective.augment import augmented
@@ -60,6 +60,27 @@ class Gram:
 
 def _is_gram(term: Any) -> bool:
     return isinstance(term, Gram)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Empty:
+    """Stands for an array without entries, which would crash jaxlib 0.11 as an operand of `shard_map`."""
+
+    shape: Shape
+    dtype: Any
+
+
+def _without_empties(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda a: a if np.size(a) else _Empty(a.shape, a.dtype), tree)
+
+
+def _with_empties(tree: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda a: jnp.zeros(a.shape, a.dtype) if isinstance(a, _Empty) else a,
+        tree,
+        is_leaf=lambda node: isinstance(node, _Empty),
+    )
 
 
 def instance_keys(key: Array, ids: Array) -> Array:
@@ -130,6 +151,7 @@ def over_chunks(
         data = in_groups(data, group, key)
 
     def on_device(shared: PyTree, data: Examples, key: Array | None, stored: PyTree) -> tuple[PyTree, PyTree]:
+        shared, stored = _with_empties((shared, stored))
         size = min(data.execution.chunk, len(data.ids))
 
         @functools.partial(jax.jit, inline=True)  # So that the shapes below and the loop share one trace.
@@ -154,7 +176,9 @@ def over_chunks(
         sums, kept = lax.scan(step, list(map(_zero, terms)), numbers)
         with jax.named_scope("all_reduce"):
             totals = lax.psum([total for total, _ in sums], AXIS)
-            return tree.unflatten([total / data.count.astype(dtype) for total in totals]), kept
+            return tree.unflatten([total / data.count.astype(dtype) for total in totals]), _without_empties(
+                kept
+            )
 
     run = jax.shard_map(
         on_device,
@@ -163,4 +187,4 @@ def over_chunks(
         out_specs=(SHARED, SPLIT),
         check_vma=False,  # With it, every chunk's gradient would be summed over devices by itself.
     )
-    return run(shared, data, key if is_random(objective) else None, stored)
+    return run(_without_empties(shared), data, key if is_random(objective) else None, stored)

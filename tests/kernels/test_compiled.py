@@ -165,13 +165,13 @@ def test_every_transformation_composes_and_an_export_takes_the_plain_form():
 
 
 @needs_kernels
-def test_no_empty_constant_enters_the_loop_over_chunks():
+def test_no_empty_array_enters_the_loop_over_chunks():
     # One would crash the compiler of jaxlib 0.11.
     net = snn.preset("Swift4", (32, 32, 3))
     params, x = snn.init_params(KEY, net), np.ones((32, 32, 32, 3), np.float32)
     objective = snn.Objective(net, group=16, bsize=32, devices=1)
     y = np.arange(32) % 10
-    traced = jax.make_jaxpr(lambda p: snn.value_and_grad(objective, p, x, y, key=KEY))(params)
+    traced = jax.make_jaxpr(lambda p: snn.gauss_newton(objective, p, x, y, False, key=KEY)(p))(params)
     loops = [each for each in equations(traced.jaxpr) if each.primitive.name == "shard_map"]
     assert "compiled_block" in str(traced)
     assert min(operand.aval.size for loop in loops for operand in loop.invars) > 0
