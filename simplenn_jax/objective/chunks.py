@@ -21,6 +21,9 @@ from simplenn_jax.objective.examples import Examples, in_groups, rows_of
 from simplenn_jax.objective.execution import AXIS, SHARED, SPLIT
 from simplenn_jax.objective.objective import Objective, is_random, model_of
 
+# `rewritten` must see a chunk's operations. From JAX 0.11, `inline=True` waits until they are lowered.
+_WHILE_TRACING: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True  # pyright: ignore[reportAttributeAccessIssue]
+
 
 class Chunk(NamedTuple):
     """A few instances as the model sees them."""
@@ -154,7 +157,8 @@ def over_chunks(
         shared, stored = _with_empties((shared, stored))
         size = min(data.execution.chunk, len(data.ids))
 
-        @functools.partial(jax.jit, inline=True)  # So that the shapes below and the loop share one trace.
+        # The shapes below and the loop share one trace.
+        @functools.partial(jax.jit, inline=_WHILE_TRACING)
         def one(number: Array) -> tuple[PyTree, PyTree]:
             with jax.named_scope("load_chunk"):
                 chunk = _load(objective, data, number, size, dtype, key)
