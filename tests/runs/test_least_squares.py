@@ -115,7 +115,8 @@ def test_float32_ends_at_its_floor_and_advises_float64(float32):
     with pytest.warns(snn.InputWarning, match="float64"):
         fit = snn.least_squares(TERMS, NET | {"rate": 1}, steps=2000)
     assert fit.status in (snn.Status.CONVERGED, snn.Status.NO_DECREASE)
-    assert fit.f < 1e-8
+    # It is mostly 3e-9, but rounding ends about one run in twelve as high as 5e-7.
+    assert fit.f < 2e-6
 
 
 def test_a_kink_is_no_convergence():
