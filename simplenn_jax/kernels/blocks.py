@@ -53,8 +53,8 @@ def _apart(
     return [y, z if kept == rows else nothing, winners, *statistics]
 
 
-def _results(x: Any, *_: Any, shapes: Sequence[Shape], **static: Any) -> list[Any]:
-    y, z, winners, *statistics = (x.update(shape=shape, weak_type=False) for shape in shapes)
+def _results(*operands: Any, **static: Any) -> list[Any]:
+    y, z, winners, *statistics = direct.float_results(*operands, **static)
     return [y, z, winners.update(dtype=np.dtype(np.int8)), *statistics]
 
 

@@ -72,9 +72,9 @@ def _registered(name: str) -> str:
 
 def _attribute(value: Any) -> Any:
     """A static argument must be hashable, so a tuple stands for an array, and a named one for a struct."""
-    if not isinstance(value, tuple):
-        return value
-    return getattr(value, "_asdict", lambda: np.array(value))()
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    return np.array(value) if isinstance(value, tuple) else value
 
 
 def handler(

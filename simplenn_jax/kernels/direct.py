@@ -68,23 +68,23 @@ def _plain_kernel_gradient(x: Array, dy: Array, winners: Array, **static: Any) -
     return jax.vjp(lambda *weights: _plain_outputs(x, *weights, winners, **static), *weights)[1]([dy])
 
 
-def _results(first: Any, *_: Any, shapes: Sequence[tuple[int, ...]], **static: Any) -> list[Any]:
+def float_results(first: Any, *_: Any, shapes: Sequence[tuple[int, ...]], **static: Any) -> list[Any]:
     return [first.update(shape=shape, weak_type=False) for shape in shapes]
 
 
 def _result_and_winners(*operands: Any, **static: Any) -> list[Any]:
-    y, winners = _results(*operands, **static)
+    y, winners = float_results(*operands, **static)
     return [y, winners.update(dtype=np.dtype(np.int8))]
 
 
 # (x, kernel, bias) -> (y, winners)
 largest = compiled.handler("largest", _plain_largest, _result_and_winners)
 # (x, kernel, bias, winners) -> y
-outputs = compiled.handler("outputs", _plain_outputs, _results)
+outputs = compiled.handler("outputs", _plain_outputs, float_results)
 # (dy, kernel, winners) -> dx
-input_gradient = compiled.handler("input_gradient", _plain_input_gradient, _results)
+input_gradient = compiled.handler("input_gradient", _plain_input_gradient, float_results)
 # (x, dy, winners) -> (dkernel, dbias)
-_kernel_gradient = compiled.handler("kernel_gradient", _plain_kernel_gradient, _results)
+_kernel_gradient = compiled.handler("kernel_gradient", _plain_kernel_gradient, float_results)
 
 
 def _shaped(static: Static, *likes: Any) -> Static:

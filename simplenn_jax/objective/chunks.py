@@ -180,9 +180,8 @@ def over_chunks(
         sums, kept = lax.scan(step, list(map(_zero, terms)), numbers)
         with jax.named_scope("all_reduce"):
             totals = lax.psum([total for total, _ in sums], AXIS)
-            return tree.unflatten([total / data.count.astype(dtype) for total in totals]), _without_empties(
-                kept
-            )
+            means = tree.unflatten([total / data.count.astype(dtype) for total in totals])
+        return means, _without_empties(kept)
 
     run = jax.shard_map(
         on_device,

@@ -68,15 +68,11 @@ class Use:
         if self.normalising is None:
             y = self._applied(visit, name, operation, weights, x)
         else:
-            (rows, fixed), epsilon = (
-                self.normalising.arguments(x, units, list(arrays)),
-                self.normalising.epsilon,
-            )
+            rows, fixed = self.normalising.arguments(x, units, list(arrays))
+            epsilon, activation = self.normalising.epsilon, "relu" if self.rectified else None
             if normalisation.has_fused_form(rows) and not is_watched(visit, operation, weights):
                 scale, bias = (None if weight is None else weight.ravel() for weight in weights)
-                y, _ = normalisation.fused(
-                    rows, scale, bias, epsilon, "relu" if self.rectified else None, fixed
-                )
+                y, _ = normalisation.fused(rows, scale, bias, epsilon, activation, fixed)
             else:
                 normal, _ = normalisation.normalised(rows, epsilon, fixed)
                 y = self._applied(visit, name, operation, weights, normal.reshape(x.shape))
